@@ -52,8 +52,8 @@ cdef class Cache:
         self.database = database
         self.extractor = Extractor(database, fields)
         self.seed = int.from_bytes(os.urandom(8))
-        grow(&self.trie, min(<size_t>USUAL_TRIE_BYTES, 8 * <size_t>database.nodes.count))
-        reserve(&self.extractor.entries, min(<size_t>(MOST_ENTRY_BYTES + SPARE_BYTES), 8 * database.data.size))
+        grow(&self.trie, USUAL_TRIE_BYTES)
+        reserve(&self.extractor.entries, MOST_ENTRY_BYTES + SPARE_BYTES)
         self.forget()
 
     def __dealloc__(self):
