@@ -52,11 +52,13 @@ static inline fp_lanes fp_replace(fp_lanes lanes, fp_lanes where, uint8_t byte) 
 
 /* Eight bytes as sixteen hexadecimal digits. */
 static inline fp_lanes fp_hex_digits(const void *at) {
-    typedef uint8_t eight_bytes __attribute__((vector_size(8)));
+    typedef uint64_t halves __attribute__((vector_size(16)));
     typedef uint16_t eight_words __attribute__((vector_size(16)));
-    eight_bytes bytes;
-    memcpy(&bytes, at, sizeof bytes);
-    eight_words words = __builtin_convertvector(bytes, eight_words);
+    typedef uint16_t sixteen_words __attribute__((vector_size(32)));
+    /* GCC widens a whole vector in one instruction, and half of one in three. */
+    sixteen_words wide = __builtin_convertvector((fp_lanes)(halves){fp_load64(at), 0}, sixteen_words);
+    eight_words words;
+    memcpy(&words, &wide, sizeof words);
     fp_signed_lanes nibbles = (fp_signed_lanes)(words >> 4 | (words & 15) << 8);
     return (fp_lanes)(nibbles + '0' + ((nibbles > 9) & ('a' - '0' - 10)));
 }

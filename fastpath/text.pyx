@@ -127,25 +127,25 @@ cdef uint8_t* write_seconds(uint8_t* out, int64_t nanoseconds) noexcept nogil:
 
 cdef uint8_t* write_ipv6(uint8_t* out, const uint8_t* address) noexcept nogil:
     """RFC 5952: no leading zeros, and the first longest run of two or more zero groups becomes `::`."""
-    cdef Lanes front = hex_digits(address), back = hex_digits(address + 8)
-    cdef uint32_t zero = lane_bits(equal(front, c"0")) | lane_bits(equal(back, c"0")) << 16
-    # These have four bits for each group: whether its first digit is zero, its first two, and so on.
-    cdef uint32_t one = zero & 0x11111111U, two = one & zero >> 1, three = two & zero >> 2
-    cdef uint32_t runs = three & zero >> 3, leading = one + two + three
+    cdef Lanes octets = load_lanes(address)
+    cdef uint32_t zero = lane_bits(equal(octets, 0)), small = ~lane_bits(outside(octets, 0, 15))
+    # These have two bits for each group: whether its first byte is zero, whether both are, and its leading zeros.
+    cdef uint32_t first = zero & 0x5555, runs = first & zero >> 1
+    cdef uint32_t leading = (small & 0x5555) + first + (first & small >> 1)
     cdef uint8_t[36] digits
     cdef int start, length = 2
-    store_lanes(digits, front)
-    store_lanes(digits + 16, back)
-    runs &= runs >> 4
+    store_lanes(digits, hex_digits(address))
+    store_lanes(digits + 16, hex_digits(address + 8))
+    runs &= runs >> 2
     if not runs:
         return write_groups(out, digits, leading, 0, 8) - 1
     if is_ipv4(address):
         memcpy(out, b"::ffff:", 7)
         return write_ipv4(out + 7, address + 12)
-    while runs & runs >> 4:
-        runs &= runs >> 4
+    while runs & runs >> 2:
+        runs &= runs >> 2
         length += 1
-    start = trailing_zeros(runs) >> 2
+    start = trailing_zeros(runs) >> 1
     out = write_groups(out, digits, leading, 0, start) if start else write_char(out, c":")
     return write_groups(write_char(out, c":"), digits, leading, start + length, 8) - (start + length < 8)
 
@@ -156,7 +156,7 @@ cdef inline uint8_t* write_groups(
     cdef size_t zeros
     cdef int group
     for group in range(first, last):
-        zeros = leading >> 4 * group & 3
+        zeros = leading >> 2 * group & 3
         store32(out, load32(digits + 4 * group + zeros))
         out = write_char(out + 4 - zeros, c":")
     return out
