@@ -7,7 +7,7 @@ from fastpath.buffer cimport Buffer, append
 from fastpath.column cimport (
     Column, end_text, set_address, set_float, set_text, set_u8, set_u16, set_u32, set_u64, start_text,
 )
-from fastpath.intrinsics cimport rarely
+from fastpath.intrinsics cimport load16, load32, rarely
 
 # A handle names a declared column. Each has its own C type, so the wrong `put_` does not compile.
 
@@ -272,10 +272,8 @@ cdef inline void put_address(Batch* batch, Address handle, size_t row, const uin
 
 
 cdef inline void put_mac(Batch* batch, Mac handle, size_t row, const uint8_t* six_bytes) noexcept nogil:
-    cdef uint64_t value = 0
     if wanted(batch, handle):
-        memcpy(&value, six_bytes, 6)
-        set_u64(column(batch, handle), row, value)
+        set_u64(column(batch, handle), row, load32(six_bytes) | <uint64_t>load16(six_bytes + 4) << 32)
 
 
 cdef inline void put_code(Batch* batch, Code handle, size_t row, uint16_t value) noexcept nogil:

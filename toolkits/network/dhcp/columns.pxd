@@ -7,7 +7,7 @@ from fastpath.column cimport Column, end_text, start_text
 from fastpath.cursor cimport Cursor
 from fastpath.kernel cimport U8, U16, U32, Address, Batch, Bool, Bytes, Code, Counter, Mac, Slot, Table, Text, if_wanted
 from fastpath.text cimport write_escaped
-from toolkits.network.dhcp.options cimport Error, Form, Options, SizeRule, put_option, put_text, value_of
+from toolkits.network.dhcp.options cimport Error, Form, Options, SizeRule, put_option, put_text
 
 
 cdef enum:  # v4 options.
@@ -67,14 +67,14 @@ cdef inline Column* column_of(Job* job, uint8_t v4_number) noexcept nogil:
 cdef inline int put_typed_options(Job* job, bint v6) except -1 nogil:
     cdef const Typed* typed
     cdef Column* out
-    cdef size_t index
+    cdef size_t index, size
     cdef uint8_t number
     for index in range(job.options.count):
         number = job.options.present[index]
-        typed = &TYPED[v6][number]
+        typed, size = &TYPED[v6][number], job.options.sizes[number]
         out = if_wanted(job.batch, typed.slot)
-        if typed.form and (out != NULL or job.options.sizes[number] & typed.rule.mask != typed.rule.match):
-            note(job, put_option(typed.form, value_of(job.options, number), v6, out, job.row))
+        if typed.form and (out != NULL or size & typed.rule.mask != typed.rule.match):
+            note(job, put_option(typed.form, job.options.values[number], size, v6, out, job.row))
     return 0
 
 

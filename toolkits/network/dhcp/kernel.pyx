@@ -48,7 +48,7 @@ cdef class Dhcp(Kernel):
             forget(&self.options)
             put_u8(batch, col.VERSION, row, source[row].version)
             if source[row].version == 4:
-                read_v4(&job, payload(source[row]))
+                read_v4(&job, source[row].payload, source[row].payload_size)
             else:
                 read_v6(&job, payload(source[row]))
             for index in range(self.raw_count):

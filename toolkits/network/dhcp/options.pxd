@@ -4,6 +4,7 @@ from libc.stdint cimport uint8_t, uint32_t
 
 from fastpath.column cimport Column
 from fastpath.cursor cimport Cursor, cursor
+from toolkits.network.shared_columns cimport set_escaped
 
 
 cdef enum Error:
@@ -26,9 +27,17 @@ cdef struct SizeRule:  # A value is sure to be well formed if `size & mask == ma
 
 
 cdef SizeRule size_rule(Form form, bint v6) noexcept nogil
-cdef Error put_option(Form form, Cursor value, bint v6, Column* out, size_t row) except? BAD_RELAY nogil
-cdef int put_text(Column* out, size_t row, Cursor text) except -1 nogil
+cdef Error put_option(
+    Form form, const uint8_t* at, size_t size, bint v6, Column* out, size_t row
+) except? BAD_RELAY nogil
 cdef Error put_partial_name(Column* out, size_t row, Cursor labels) except? BAD_RELAY nogil
+
+
+cdef inline int put_text(Column* out, size_t row, Cursor text) except -1 nogil:
+    """Without trailing NULs (RFC 2132, 2), and with escapes for what is not printable ASCII."""
+    while text.left and text.at[text.left - 1] == 0:
+        text.left -= 1
+    return set_escaped(out, row, text)
 
 
 cdef inline void forget(Options* options) noexcept nogil:

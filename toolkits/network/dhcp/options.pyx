@@ -9,7 +9,6 @@ from fastpath.column cimport (
 from fastpath.cursor cimport be16, be32, take, u8
 from fastpath.text cimport map_ipv4, write_char, write_ipv4, write_uint
 from toolkits.network.dns.wire cimport LONGEST_NAME, Message, afford, names_in, read_name, without_last_dot
-from toolkits.network.shared_columns cimport set_escaped
 
 from fastpath import schema
 
@@ -30,7 +29,10 @@ FORMS = {
 }
 
 
-cdef Error put_option(Form form, Cursor value, bint v6, Column* out, size_t row) except? BAD_RELAY nogil:
+cdef Error put_option(
+    Form form, const uint8_t* at, size_t size, bint v6, Column* out, size_t row
+) except? BAD_RELAY nogil:
+    cdef Cursor value = cursor(at, size)
     if form == NAMES:
         return put_names(out, row, value)
     if form == ROUTES:
@@ -97,13 +99,6 @@ cdef inline int put_list(Form form, Cursor value, size_t unit, Column* out, size
         else:
             set_address(out.children, item, take(&value, 16))
     return 0
-
-
-cdef int put_text(Column* out, size_t row, Cursor text) except -1 nogil:
-    """Without trailing NULs (RFC 2132, 2), and with escapes for what is not printable ASCII."""
-    while text.left and text.at[text.left - 1] == 0:
-        text.left -= 1
-    return set_escaped(out, row, text)
 
 
 cdef inline int put_fingerprint(Column* out, size_t row, Cursor numbers, size_t unit) except -1 nogil:

@@ -1,5 +1,6 @@
-from fastpath.cursor cimport Cursor
+from libc.stdint cimport uint8_t
+
 from toolkits.network.dhcp.columns cimport Job
 
 
-cdef int read_v4(Job* job, Cursor c) except -1 nogil
+cdef int read_v4(Job* job, const uint8_t* at, size_t size) except -1 nogil

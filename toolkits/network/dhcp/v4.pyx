@@ -22,7 +22,8 @@ cdef enum:
     END = 255
 
 
-cdef int read_v4(Job* job, Cursor c) except -1 nogil:
+cdef int read_v4(Job* job, const uint8_t* at, size_t size) except -1 nogil:
+    cdef Cursor c = cursor(at, size)
     cdef const uint8_t* header = take(&c, 44)
     cdef Cursor[3] areas  # Where options are, in the order in which they are read (RFC 3396, 5).
     if header == NULL:
@@ -148,7 +149,7 @@ cdef int join_parts(Job* job, const Cursor* areas, size_t overload) except -1 no
 cdef inline int put_compound_options(Job* job) except -1 nogil:
     cdef Cursor value = value_of(job.options, col.MESSAGE_TYPE_OPTION)
     if value.at and value.left != 1:
-        note(job, put_option(opt.U8, value, False, NULL, 0))
+        note(job, put_option(opt.U8, value.at, value.left, False, NULL, 0))
     if value.left:
         put_code(job.batch, col.TYPE, job.row, value.at[0])
     if job.options.values[col.CLIENT_FQDN]:

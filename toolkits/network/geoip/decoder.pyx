@@ -67,11 +67,11 @@ cdef class Paths:
 
     cdef int64_t find(self, const Section* section, size_t offset) except -1 nogil:
         """Fill `found` from the record at an offset. Returns how many values had to be read."""
-        cdef Cursor c = cursor_at(section, offset)
+        cdef Cursor c
         cdef size_t place
         memset(self.found, 0, self.values.size)
         self.section, self.fuel = section, MOST_VALUES
-        visit(self, 0, c)
+        visit(self, 0, offset)
         for place in range(self.values.size // sizeof(Value)):
             if self.found[place].type == POINTER:
                 follow(self, &c, &self.found[place])
@@ -142,8 +142,9 @@ cdef inline int read_key(Paths paths, Cursor* c, Value* key) except -1 nogil:
     return damaged(paths.section, "a key is not text") if rarely(key.type != STRING) else 0
 
 
-cdef int visit(Paths paths, size_t place, Cursor c) except -1 nogil:
-    """Note the value at the cursor as that of a step, and take the steps that go on from it."""
+cdef int visit(Paths paths, size_t place, size_t offset) except -1 nogil:
+    """Note the value at an offset as that of a step, and take the steps that go on from it."""
+    cdef Cursor c = cursor_at(paths.section, offset)
     cdef const Step* steps = <const Step*>paths.steps.data
     cdef size_t child, first = steps[place].first_child, missing = steps[place].child_count
     cdef size_t last = first + missing
@@ -167,7 +168,7 @@ cdef int visit(Paths paths, size_t place, Cursor c) except -1 nogil:
             else:
                 matches = steps[child].index == member or steps[child].index == member - value.size
             if matches:
-                visit(paths, child, c)
+                visit(paths, child, c.at - paths.section.at)
                 missing -= 1
                 if not missing:
                     return 0
