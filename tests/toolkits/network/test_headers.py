@@ -193,3 +193,22 @@ def test_mutated_frames_each_give_one_row(read):
     assert [row[-1] for row in rows(stream, *stream.fields)] == rows(stream, "error")
     assert rows(stream, "data") == frames
     assert 0 < len(rows(stream.dns(), "qname")) < len(frames)
+
+
+@pytest.mark.parametrize("snap", [262144, 70, 40])
+def test_the_shortcut_for_plain_frames_agrees_with_the_way_that_tagged_ones_take(read, snap):
+    rng = Random(2)
+    bodies = [(17, wire.udp(bytes(30), 9, port)) for port in (53, 4789)] + [(6, wire.tcp(bytes(30), 1))]
+    bodies.append((17, wire.udp(bytes(VXLAN(flags=8) / MIRRORED), 9, 4789)))
+    ends = (CLIENT, SERVER), (CLIENT6, SERVER6)
+    seeds = [wire.ethernet(wire.ip(body, protocol, *pair)) for protocol, body in bodies for pair in ends]
+    frames = [bytearray(rng.choice(seeds) + bytes(rng.choice((0, 0, 4)))) for _ in range(20_000)]
+    for frame in frames:
+        for _ in range(rng.randint(0, 2)):
+            at = rng.randrange(14, 68)
+            frame[at] = rng.choice((0, 6, 17, frame[at] ^ 1 << rng.randrange(8), rng.randrange(64)))
+        del frame[rng.choice((len(frame), len(frame), rng.randrange(14, len(frame)))) :]
+    plain = read(frames, snap=snap)
+    tagged = read([frame[:12] + b"\x81\0\0\7" + frame[12:] for frame in frames], snap=snap + 4)
+    columns = set(plain.fields) - {"file", "length", "captured_length", "vlan", "inner_vlan", "data"}
+    assert rows(plain, *columns) == rows(tagged, *columns)

@@ -166,6 +166,13 @@ cdef inline uint32_t u32_at(bint swapped, const uint8_t* at) noexcept nogil:
     return swap32(load32(at)) if swapped else load32(at)
 
 
+cdef inline void fetch_ahead(const uint8_t* at) noexcept nogil:
+    """Each record's place depends on the length of the last, so a miss of the first-level cache stalls them all."""
+    cdef size_t line
+    for line in range(8, 12):
+        prefetch(at + 64 * line)
+
+
 cdef inline Interface* interface_at(Reader reader, size_t index) noexcept nogil:
     if index >= reader.interfaces.size // sizeof(Interface):
         return NULL
@@ -265,7 +272,7 @@ cdef inline size_t run_of_pcap(Reader reader, Frame* frames, size_t most, int64_
         taken += 1
         frames[taken - 1] = Frame(unread.at + header_size, origin, time, number + taken, captured, length)
         skip(&unread, header_size + captured)
-        prefetch(unread.at + 512)
+        fetch_ahead(unread.at)
     reader.unread = unread
     reader.frame_count += taken
     return taken
@@ -367,7 +374,7 @@ cdef inline size_t run_of_pcapng(Reader reader, Frame* frames, size_t most, int6
         if rarely(not read_packet_block(reader, kind, size, &frames[taken]) or frames[taken].time > latest):
             break
         skip(&reader.unread, size)
-        prefetch(reader.unread.at + 512)
+        fetch_ahead(reader.unread.at)
         reader.frame_count += 1
         taken += 1
     return taken

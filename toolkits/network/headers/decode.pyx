@@ -4,7 +4,7 @@ from libc.stdint cimport uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from fastpath.cursor cimport be16, be16_at, be32, be32_at, cursor, peek, skip, take, u8
-from fastpath.intrinsics cimport load32, rarely
+from fastpath.intrinsics cimport load32, rarely, swap16
 from fastpath.kernel cimport NO_TIME
 from fastpath.text cimport map_ipv4
 from toolkits.network cimport frame as link, packet as pk
@@ -57,33 +57,75 @@ for port in (GTP_PORT, VXLAN_PORT, GENEVE_PORT, LINUX_VXLAN_PORT, JMIRROR_PORT):
 
 
 cdef void decode_frames(Packet* restrict packets, const Frame* frames, size_t count, bint jmirror) noexcept nogil:
-    cdef const Frame* frame
-    cdef Packet* p
-    cdef Cursor c
+    cdef uint32_t has = pk.MAY_BE_JMIRROR * (jmirror != 0) | pk.HAS_FRAME
     cdef size_t index
-    cdef int layer
     for index in range(count):
-        p, frame = &packets[index], &frames[index]
-        p.frame = frame[0]
-        # In two parts, since a longer run compiles to a string instruction that is slow to start.
-        memset(&p.has, 0, <uint8_t*>&p.src_mac - <uint8_t*>&p.has)
-        p.src_mac = p.ip = p.transport = p.fragment = NULL
-        p.has = pk.MAY_BE_JMIRROR * (jmirror != 0) | pk.HAS_FRAME | pk.HAS_TIME * (frame.time != NO_TIME)
-        p.lacking = max(frame.length, frame.captured) - frame.captured
-        c = cursor(frame.data, frame.captured)
-        if frame.origin.link_type == link.LINK_ETHERNET:
-            layer = ethernet(p, &c)
-        else:
-            layer = other_link(p, &c)
-        # The usual stack, in a straight line.
-        if layer == IPV4:
-            layer = ipv4(p, &c)
-        elif layer == IPV6:
-            layer = ipv6(p, &c)
-        if layer == TRANSPORT:
-            layer = transport(p, &c)
-        if layer != DONE:
-            walk(p, c, layer)
+        if not decode_plain(&packets[index], &frames[index], has):
+            decode_any(&packets[index], &frames[index], has)
+
+
+cdef inline void begin(Packet* p, const Frame* frame, uint32_t has) noexcept nogil:
+    p.frame = frame[0]
+    # In two parts, since a longer run compiles to a string instruction that is slow to start.
+    memset(&p.lacking, 0, <uint8_t*>&p.src_mac - <uint8_t*>&p.lacking)
+    p.src_mac = p.ip = p.transport = p.fragment = p.payload = NULL
+    p.payload_size = p.src_port = p.dst_port = 0
+    p.has = has | pk.HAS_TIME * (frame.time != NO_TIME)
+
+
+cdef inline bint decode_plain(Packet* p, const Frame* frame, uint32_t has) noexcept nogil:
+    """A shortcut for whole, sound TCP or UDP in Ethernet and bare IP. It reads padding until it has checked the size."""
+    cdef const uint8_t* ip = frame.data + 14
+    cdef const uint8_t* header
+    cdef uint32_t start = load32(ip - 2)  # The EtherType, then the version and IPv4's header length.
+    cdef Py_ssize_t size, header_size = 8
+    cdef uint8_t protocol, version
+    cdef uint16_t flags = 0
+    if rarely(frame.origin.link_type != link.LINK_ETHERNET):
+        return False
+    if start & 0xFFFFFF == 0x450008 and not be16_at(ip + 6) & 0x3FFF:
+        version, protocol, header, size = 4, ip[9], ip + 20, be16_at(ip + 2) - 20
+        map_ipv4(p.src, ip + 12)
+        map_ipv4(p.dst, ip + 16)
+    elif start & 0xF0FFFF == 0x60DD86:
+        version, protocol, header, size = 6, ip[6], ip + 40, be16_at(ip + 4)
+        memcpy(p.src, ip + 8, 16)
+        memcpy(p.dst, ip + 24, 16)
+    else:
+        return False
+    if rarely(header - frame.data + size > frame.captured):
+        return False
+    cdef uint16_t src_port = be16_at(header), dst_port = be16_at(header + 2)
+    if protocol == pk.TCP and header[12] >= 0x50:
+        header_size, flags = 4 * (header[12] >> 4), be16_at(header + 12) & 0xFFF
+        has |= pk.HAS_TCP_FLAGS
+    elif rarely(protocol != pk.UDP or be16_at(header + 4) != size or is_tunnel_port(src_port, dst_port)):
+        return False
+    if rarely(header_size > size):
+        return False
+    begin(p, frame, has | pk.HAS_DST_MAC | pk.HAS_ETHER_TYPE | pk.HAS_IP | pk.HAS_PORTS)
+    p.src_mac, p.ip, p.transport, p.payload = ip - 8, ip, header, header + header_size
+    p.ether_type, p.version, p.protocol, p.tcp_flags = swap16(start), version, protocol, flags
+    p.src_port, p.dst_port, p.payload_size = src_port, dst_port, size - header_size
+    return True
+
+
+cdef void decode_any(Packet* restrict p, const Frame* frame, uint32_t has) noexcept nogil:
+    cdef Cursor c = cursor(frame.data, frame.captured)
+    begin(p, frame, has)
+    p.lacking = max(frame.length, frame.captured) - frame.captured
+    cdef int layer = ethernet(p, &c) if frame.origin.link_type == link.LINK_ETHERNET else other_link(p, &c)
+    # The usual stack, in a straight line.
+    if layer == VLAN:
+        layer = vlan(p, &c)
+    if layer == IPV4:
+        layer = ipv4(p, &c)
+    elif layer == IPV6:
+        layer = ipv6(p, &c)
+    if layer == TRANSPORT:
+        layer = transport(p, &c)
+    if layer != DONE:
+        walk(p, c, layer)
 
 
 cdef void decode_reassembled(Packet* p, uint8_t protocol, Cursor whole) noexcept nogil:
@@ -96,7 +138,7 @@ cdef void decode_reassembled(Packet* p, uint8_t protocol, Cursor whole) noexcept
 
 cdef bint may_be_tunnel(const Packet* p) noexcept nogil:
     if p.protocol == pk.UDP:
-        return not p.has & pk.HAS_PORTS or is_tunnel_port(p)
+        return not p.has & pk.HAS_PORTS or is_tunnel_port(p.src_port, p.dst_port)
     return p.protocol in (pk.IP_IN_IP, pk.IPV6_IN_IP, pk.GRE, pk.MPLS_IN_IP)
 
 
@@ -383,15 +425,15 @@ cdef inline int udp(Packet* p, Cursor* c) noexcept nogil:
         elif be16_at(c.at + 4):  # Zero stands for more than 65,535 bytes (RFC 2675).
             return fault(p, pk.BAD_LENGTH)
     enter_payload(p, c, 8)
-    if rarely(is_tunnel_port(p)) and c.left >= 8 and not p.has & pk.IS_FRAGMENT:
+    if rarely(is_tunnel_port(p.src_port, p.dst_port)) and c.left >= 8 and not p.has & pk.IS_FRAGMENT:
         return udp_tunnel(p, c)
     return DONE
 
 
 # Tunnels
 
-cdef inline bint is_tunnel_port(const Packet* p) noexcept nogil:
-    return TUNNEL_PORTS[p.dst_port % 32] == p.dst_port or p.src_port == GTP_PORT
+cdef inline bint is_tunnel_port(uint16_t src_port, uint16_t dst_port) noexcept nogil:
+    return TUNNEL_PORTS[dst_port % 32] == dst_port or src_port == GTP_PORT
 
 
 cdef inline int enter_tunnel(Packet* p, pk.Tunnel tunnel, int layer) noexcept nogil:
