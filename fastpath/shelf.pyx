@@ -4,7 +4,7 @@ cimport cython
 
 from fastpath.buffer cimport grow
 from fastpath.column cimport blank, clear, extend, footprint, gather, has_offsets
-from fastpath.state.heap cimport in_huge_pages
+from fastpath.state.pages cimport in_huge_pages
 from fastpath.state.snapshot cimport Snapshot
 
 from fastpath.errors import FastpathError

@@ -2,6 +2,7 @@
 
 from libc.stdint cimport uint8_t, uint32_t
 
+from fastpath.buffer cimport PADDING
 from fastpath.intrinsics cimport leading_zeros, rarely
 
 
@@ -19,8 +20,10 @@ cdef struct Heap:  # All zeros is empty.
 
 cdef int enlarge(Heap* heap, size_t units) except -1 nogil
 cdef void release_heap(Heap* heap) noexcept nogil
-cdef void* in_huge_pages(void* memory, size_t size) except NULL nogil  # Raises if it is NULL.
-cdef void* large_zeros(size_t size) except NULL nogil  # To be given to `free`.
+
+
+cdef inline size_t heap_bytes(size_t capacity) noexcept nogil:
+    return UNIT * capacity + PADDING
 
 
 cdef inline void* block(const Heap* heap, size_t number) noexcept nogil:

@@ -6,6 +6,10 @@ from fastpath.intrinsics cimport fold_multiply, load64, prefetch, rarely
 from fastpath.state.heap cimport UNIT
 
 
+cdef enum:
+    INDEX_PADDING = 8  # Looking ahead reads one slot more.
+
+
 cdef struct Packed:  # A key: a multiple of 16 bytes, padded with zeros. No key is the start of another.
     const uint8_t* at
     uint32_t size
@@ -28,12 +32,20 @@ cdef void vacate(Index* index, uint32_t hashed, uint32_t number) noexcept nogil
 cdef void release_index(Index* index) noexcept nogil
 
 
+cdef inline uint64_t mix(Seed seed, const uint8_t* sixteen_bytes, uint64_t mixed) noexcept nogil:
+    return fold_multiply(load64(sixteen_bytes) ^ seed.first, load64(sixteen_bytes + 8) ^ mixed)
+
+
+cdef inline uint32_t finish_hash(uint64_t mixed) noexcept nogil:
+    return <uint32_t>fold_multiply(mixed, 0x9E3779B97F4A7C15ULL)
+
+
 cdef inline uint32_t hash_of(Seed seed, const uint8_t* at, size_t size) noexcept nogil:
     cdef uint64_t mixed = seed.second
     cdef size_t start
     for start in range(0, size, 16):
-        mixed = fold_multiply(load64(at + start) ^ seed.first, load64(at + start + 8) ^ mixed)
-    return <uint32_t>fold_multiply(mixed, 0x9E3779B97F4A7C15ULL)
+        mixed = mix(seed, at + start, mixed)
+    return finish_hash(mixed)
 
 
 cdef inline bint same_key(const uint8_t* stored, Packed key) noexcept nogil:

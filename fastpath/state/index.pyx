@@ -1,8 +1,6 @@
 """Growing a hash index, and removing from it."""
 
-from libc.stdlib cimport free
-
-from fastpath.state.heap cimport large_zeros
+from fastpath.state.pages cimport release_table, table_of_zeros
 
 import os
 
@@ -13,7 +11,7 @@ cdef int resize_index(Index* index, size_t size) except -1 nogil:
     if size >> 32:
         with gil:
             raise MemoryError("a table cannot hold more than a billion keys")
-    cdef uint64_t* slots = <uint64_t*>large_zeros((size + 1) * sizeof(uint64_t))  # `fetch_block` reads one more.
+    cdef uint64_t* slots = <uint64_t*>table_of_zeros(size * sizeof(uint64_t) + INDEX_PADDING)
     cdef size_t old, place
     for old in range(index_bytes(index) // sizeof(uint64_t)):
         if index.slots[old]:
@@ -21,7 +19,7 @@ cdef int resize_index(Index* index, size_t size) except -1 nogil:
             while slots[place]:
                 place = (place + 1) & (size - 1)
             slots[place] = index.slots[old]
-    free(index.slots)
+    release_table(index.slots, index_bytes(index) + INDEX_PADDING)
     index.slots, index.mask = slots, size - 1
     return 0
 
@@ -40,5 +38,5 @@ cdef void vacate(Index* index, uint32_t hashed, uint32_t number) noexcept nogil:
 
 
 cdef void release_index(Index* index) noexcept nogil:
-    free(index.slots)
+    release_table(index.slots, index_bytes(index) + INDEX_PADDING)
     index[0] = Index(NULL, 0, 0)

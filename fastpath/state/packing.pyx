@@ -9,8 +9,8 @@ from fastpath.buffer cimport copy_padded, release, space
 from fastpath.column cimport (
     FLOAT_KIND, LIST_KIND, STRUCT_KIND, add_item, footprint, has_offsets, offsets, set_text,
 )
-from fastpath.intrinsics cimport fold_multiply, load32, load64, load_lanes, rarely, store32, store64, store_lanes
-from fastpath.state.index cimport SEED, Seed, hash_of
+from fastpath.intrinsics cimport load32, load_lanes, rarely, store32, store64, store_lanes
+from fastpath.state.index cimport SEED, Seed, finish_hash, hash_of, mix
 
 
 cdef enum:
@@ -42,7 +42,11 @@ cdef inline uint8_t* write(uint8_t* out, const Column* column, size_t row, bint 
     if has_offsets(column):
         start = offsets(column)[row]
         length = offsets(column)[row + 1] - start
-        return copy_padded(write_length(out, length), column.bytes.data + start, length)
+        out = write_length(out, length)
+        if rarely(length > USUAL_KEY):
+            return copy_padded(out, column.bytes.data + start, length)
+        memcpy(out, column.bytes.data + start, USUAL_KEY)
+        return out + length
     out[0] = 1
     store_lanes(out + 1, load_lanes(column.values + row * column.width))
     if rarely(column.kind == FLOAT_KIND and as_key):
@@ -153,12 +157,15 @@ cdef inline void pack_rows(
 
 
 cdef inline uint32_t hash_padded(Seed seed, const uint8_t* at, size_t size) noexcept nogil:
-    """As `hash_of`, with no branch between the two sizes that most text has."""
-    if size > 32:
+    """As `hash_of`, with no branch between the usual sizes."""
+    cdef uint64_t[4] mixed
+    cdef size_t index
+    if rarely(size > USUAL_KEY):
         return hash_of(seed, at, size)
-    cdef uint64_t first = fold_multiply(load64(at) ^ seed.first, load64(at + 8) ^ seed.second)
-    cdef uint64_t second = fold_multiply(load64(at + 16) ^ seed.first, load64(at + 24) ^ first)
-    return <uint32_t>fold_multiply(first ^ ((first ^ second) & -<uint64_t>(size > 16)), 0x9E3779B97F4A7C15ULL)
+    mixed[0] = seed.second
+    for index in range(3):
+        mixed[index + 1] = mix(seed, at + 16 * index, mixed[index])
+    return finish_hash(mixed[size // 16])
 
 
 @cython.final

@@ -20,8 +20,9 @@ from libc.string cimport memcpy, memset
 
 from fastpath.buffer cimport grow, release
 from fastpath.intrinsics cimport load32, store64
-from fastpath.state.heap cimport EXACT_UNITS, UNIT, block, enlarge, in_huge_pages, release_heap, size_class
+from fastpath.state.heap cimport EXACT_UNITS, UNIT, block, enlarge, release_heap, size_class
 from fastpath.state.index cimport index_bytes, release_index, resize_index
+from fastpath.state.pages cimport in_huge_pages
 
 from fastpath.errors import StateError
 

@@ -9,9 +9,9 @@ from fastpath.column cimport Column
 from fastpath.intrinsics cimport rarely
 from fastpath.kernel cimport FILTERED, USED, Batch, Counter, Side, Table, count, later, send_to, wanted
 from fastpath.keyed cimport Entry, KeyedTable, key_of, look_ahead, numbered, value_of
-from fastpath.state.heap cimport large_zeros
 from fastpath.state.index cimport Packed, probe
 from fastpath.state.packing cimport Packer
+from fastpath.state.pages cimport large_zeros
 from fastpath.state.ranks cimport rank_of
 from fastpath.state.snapshot cimport Snapshot
 from fastpath.steps.picks cimport emit_many, emit_picked

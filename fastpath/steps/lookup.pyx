@@ -8,9 +8,10 @@ from fastpath.arrow cimport ArrowData, load
 from fastpath.buffer cimport Buffer, release, space
 from fastpath.column cimport Column, Columns, clear, seal
 from fastpath.kernel cimport FILTERED, USED, Batch, Kernel, Table, count
-from fastpath.state.heap cimport UNIT, Heap, block, in_huge_pages, release_heap, take_block
+from fastpath.state.heap cimport UNIT, Heap, block, release_heap, take_block
 from fastpath.state.index cimport Index, Packed, fetch_block, fetch_slot, occupy, probe, release_index, resize_index
 from fastpath.state.packing cimport Packer
+from fastpath.state.pages cimport in_huge_pages
 from fastpath.state.ranks cimport rank_of
 from fastpath.steps.picks cimport emit_picked, gather_far
 

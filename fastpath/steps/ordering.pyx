@@ -11,7 +11,7 @@ from libc.string cimport memchr, memcpy, memset
 from fastpath.buffer cimport append, release
 from fastpath.column cimport DURATION_KIND, FLOAT_KIND, INT_KIND, TEXT_KIND, TIME_KIND, Kind
 from fastpath.intrinsics cimport leading_zeros, prefetch
-from fastpath.state.heap cimport large_zeros
+from fastpath.state.pages cimport large_zeros
 
 
 cdef enum:

@@ -10,8 +10,11 @@ from libc.string cimport memchr, memcpy
 from fastpath.buffer cimport PADDING
 from fastpath.column cimport ADDRESS_KIND, get_uint, has_offsets, span
 from fastpath.intrinsics cimport prefetch
-from fastpath.state.heap cimport UNIT, give_block, large_zeros, release_heap, take_block
-from fastpath.state.index cimport fetch_block, fetch_slot, index_bytes, make_place, occupy, release_index, vacate
+from fastpath.state.heap cimport give_block, heap_bytes, release_heap, take_block
+from fastpath.state.index cimport (
+    INDEX_PADDING, fetch_block, fetch_slot, index_bytes, make_place, occupy, release_index, vacate,
+)
+from fastpath.state.pages cimport large_zeros, table_of_zeros
 
 
 cdef class Members:
@@ -151,17 +154,18 @@ cdef void flag_values(const Keys* keys, const Column* values, uint8_t* flags, si
 
 
 cdef void* copy_of(const void* memory, size_t size) except NULL nogil:
-    return memcpy(large_zeros(size), memory, size)
+    return memcpy(table_of_zeros(size), memory, size)
 
 
 cdef int copy_keys(Keys* copy, const Keys* keys) except -1 nogil:
+    cdef size_t size = index_bytes(&keys.index)
     if keys.marks:
         copy[0] = keys[0]
         copy.marks = copy.index.slots = NULL  # In case memory runs out on the way.
         copy.heap.base = NULL
-        copy.marks = <uint64_t*>copy_of(keys.marks, index_bytes(&keys.index) // 8)
-        copy.index.slots = <uint64_t*>copy_of(keys.index.slots, index_bytes(&keys.index) + sizeof(uint64_t))
-        copy.heap.base = <uint8_t*>copy_of(keys.heap.base, UNIT * keys.heap.capacity + PADDING)
+        copy.marks = <uint64_t*>memcpy(large_zeros(size // 8), keys.marks, size // 8)
+        copy.index.slots = <uint64_t*>copy_of(keys.index.slots, size + INDEX_PADDING)
+        copy.heap.base = <uint8_t*>copy_of(keys.heap.base, heap_bytes(keys.heap.capacity))
     return 0
 
 

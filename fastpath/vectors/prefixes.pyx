@@ -14,7 +14,7 @@ from fastpath.buffer cimport PADDING, Buffer, append, release, space
 from fastpath.column cimport Column
 from fastpath.cursor cimport be32_at, cursor
 from fastpath.intrinsics cimport prefetch
-from fastpath.state.heap cimport in_huge_pages
+from fastpath.state.pages cimport in_huge_pages
 from fastpath.text cimport is_ipv4, parse_address
 from fastpath.vectors.members cimport (
     CHUNK, Keys, Members, copy_keys, flag_values, key_in, release_keys, tail, tally,
