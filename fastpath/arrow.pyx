@@ -6,7 +6,7 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memchr, memcmp, memcpy, memset
 
-from fastpath.buffer cimport Buffer, append, grow
+from fastpath.buffer cimport append, grow
 from fastpath.column cimport (
     ADDRESS_KIND, BOOL_KIND, CODE_KIND, LIST_KIND, STRUCT_KIND, Columns, clear, extend, footprint, has_offsets,
     offsets, reserve,
@@ -59,8 +59,8 @@ cdef size_t pack_bits(uint8_t* flags, size_t rows) noexcept nogil:
 
 
 cdef int move(Column* column, ArrowArray* array) except -1:
-    """Give the column's memory to the array, and the column as much again."""
-    cdef size_t index, bytes_held = column.bytes.capacity
+    """Give the column's memory to the array. Its capacities stay, for `restock`."""
+    cdef size_t index
     array.private_data = zeroed((3 + column.child_count) * sizeof(void*))
     array.buffers = <const void**>array.private_data
     array.children = <ArrowArray**>array.private_data + 3
@@ -79,22 +79,38 @@ cdef int move(Column* column, ArrowArray* array) except -1:
         array.n_buffers = 2
     column.values = NULL
     if has_offsets(column) and column.kind != LIST_KIND:
-        array.buffers[2], column.bytes = column.bytes.data, Buffer(NULL, 0, 0)
+        array.buffers[2], column.bytes.data = column.bytes.data, NULL
         array.n_buffers = 3
-        grow(&column.bytes, bytes_held)
     array.n_children = column.child_count
     for index in range(column.child_count):
         array.children[index] = <ArrowArray*>zeroed(sizeof(ArrowArray))
         move(&column.children[index], array.children[index])
+    return 0
+
+
+cdef int restock(Column* column) except -1 nogil:
+    """Give a column as much memory as `move` took from it."""
+    cdef size_t index, held = column.bytes.capacity
+    if column.bytes.data == NULL:
+        column.bytes.capacity = 0
+        grow(&column.bytes, held)
+    for index in range(column.child_count):
+        restock(&column.children[index])
     return reserve(column, 0)
 
 
-cdef object hand_over(Column* column):
-    """Empty a column of a spelled-out type into an "arrow_array" capsule."""
+cdef object move_out(Column* column):
     cdef ArrowArray* array = <ArrowArray*>zeroed(sizeof(ArrowArray))
     capsule = PyCapsule_New(array, "arrow_array", destroy_capsule)
     move(column, array)
     clear(column)
+    return capsule
+
+
+cdef object hand_over(Column* column):
+    """Empty a column of a spelled-out type into an "arrow_array" capsule."""
+    capsule = move_out(column)
+    restock(column)
     return capsule
 
 
@@ -238,7 +254,7 @@ cdef class ArrowSink(Kernel):
 
     def deliver_pending(self):
         if self.pending.at.rows:
-            self.deliver(hand_over(self.pending.at))
+            self.deliver(move_out(self.pending.at))
 
     def flush(self):
         self.deliver_pending()
@@ -250,6 +266,8 @@ cdef class ArrowSink(Kernel):
     cdef int process(self, Batch* batch) except -1 nogil:
         cdef Column* rows = self.pending.at
         cdef size_t index
+        if rows.rows == 0:  # Only now, when the last batch may have been freed, so that its pages serve again.
+            restock(rows)
         for index in range(rows.child_count):
             extend(&rows.children[index], &batch.columns[index], 0, batch.rows)
         reserve(rows, rows.rows + batch.rows)
