@@ -30,7 +30,14 @@ from pyops.decoding.base import (
     not_utf8,
     without,
 )  # fmt: skip
-from pyops.decoding.spellings import TEXT, Habits, convert_texts, declared_spelling, infer_spellings
+from pyops.decoding.spellings import (
+    TEXT,
+    Habits,
+    convert_texts,
+    declared_spelling,
+    has_negative_integer,
+    infer_spellings,
+)
 from pyops.feeds import Item, Reading
 
 SEPARATORS = ",;\t|"
@@ -261,6 +268,7 @@ class CsvDecoder(Decoder):
 
     def decode(self, found: Records) -> Iterator[Item]:
         self._quoted = found.has_quotes  # pyarrow is faster if it need not look for them.
+        self._data = found.data
         return super().decode(found)
 
     def parse(self, records: pa.Array) -> tuple[dict[str, pa.Array], Misfits]:
@@ -274,6 +282,9 @@ class CsvDecoder(Decoder):
         except pa.ArrowInvalid as error:
             if self._careful:
                 raise InputError(str(error)) from None
+            self._careful = True
+            return self.parse(records)
+        if any(map(has_negative_integer, columns.values())) and (b"0x" in self._data or b"0X" in self._data):
             self._careful = True
             return self.parse(records)
         misfits: Misfits = {}

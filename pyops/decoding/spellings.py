@@ -2,6 +2,7 @@
 
 import calendar
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -197,13 +198,19 @@ def _number_pattern(decimal: str, digits: str) -> str:
     return rf"[-+\x{{2212}}]?(?:{size}(?:e[-+]?\d+)?|inf|infinity|nan)|\({size}\)|{size}-"  # As accountants negate.
 
 
+def has_negative_integer(values: pa.Array) -> bool:
+    """pyarrow makes one of hexadecimal digits that set the top bit."""
+    return pa.types.is_signed_integer(values.type) and (pc.min(values).as_py() or 0) < 0
+
+
 def _numbers(arrow: pa.DataType, decimal: str, texts: pa.Array) -> pa.Array:
     texts = _tidy(texts)
     if decimal == "." or not pa.types.is_floating(arrow):
-        try:
-            return texts.cast(arrow)
-        except pa.ArrowInvalid:
-            pass
+        with suppress(pa.ArrowInvalid):
+            numbers = texts.cast(arrow)
+            if has_negative_integer(numbers) and _any(texts.filter(pc.less(numbers, 0)), "^0x"):
+                raise OverflowError
+            return numbers
     if not _all(texts, _number_pattern(decimal, r"\d+")):
         raise ValueError
     texts = pc.replace_substring_regex(texts, r"^\(?([^(]*)[-)]$", r"-\1")

@@ -124,6 +124,16 @@ def test_a_misfit_does_not_change_how_its_neighbours_are_read(save):
     assert errors(dirty) == list(enumerate(bad, 2))
 
 
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+@pytest.mark.parametrize("prefix", ["0x", "0X"])
+def test_hexadecimal_digits_that_overflow_a_signed_column_are_a_misfit(save, bits, prefix):
+    most = 2 ** (bits - 1) - 1
+    lines = ["n", "-3", f"{prefix}{most:x}", f"{prefix}{most + 1:x}", "4"]
+    stream = pyops.read(save("\n".join(lines).encode(), "a.csv"), schema=f"n:int{bits}")
+    assert values(stream, "n") == [-3, most, 4]
+    assert errors(stream) == [(4, lines[3])]
+
+
 def test_bad_csv_lines_have_their_place_and_spare_the_rest(save, read_size):
     path = save(b'n,s\n1,"a\nb"\n2\n3,c,d\nx,e\n4,"open\n5,f\n6,"g"\n', "a.csv")
     stream = pyops.read(path, schema={"n": int})
