@@ -1,6 +1,7 @@
 """What is read from a file, and read again in the background when the file changes."""
 
 import os
+import stat
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -33,7 +34,7 @@ def last_write(descriptor: int) -> tuple[int, int]:
 def read_text(path: str, name: str) -> str:
     """One version of a text file. Bytes that are not UTF-8 become surrogates, so that they can be in comments."""
     try:
-        if stamp(path) and not os.path.isfile(path):
+        if not stat.S_ISREG(os.stat(path).st_mode):
             raise InputError(f"{name}: not a regular file")
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
             before, text, after = last_write(file.fileno()), file.read(), last_write(file.fileno())
