@@ -237,6 +237,17 @@ def test_a_bad_entry_raises_and_leaves_the_old_list():
     assert rows.to_arrow()["x"].to_pylist() == ["10.0.0.1", "abc"]
 
 
+def test_a_set_of_many_megabytes_can_be_changed_between_runs():
+    names = [f"host-{number}.example.com" for number in range(400_000)]
+    live = live_set(names[:100_000])
+    rows = rows_of(names[::1000]).filter(col("x").isin(live))
+    assert len(rows.to_arrow()) == 100
+    live.add(*names[100_000:])
+    assert len(rows.to_arrow()) == 400
+    live.remove(names[0])
+    assert rows.to_arrow()["x"].to_pylist() == names[1000::1000]
+
+
 def test_two_spellings_of_an_entry_are_two_entries():
     live = live_set()
     rows = rows_of(["a.b"]).filter(col("x").under(live))
