@@ -305,3 +305,13 @@ def test_a_segment_is_written_though_it_has_too_many_messages_to_be_copied_for_e
         ledger = read(segments).dns().write(tmp_path / "out.pcap").run()
     assert 3000 < ledger.total("missed")["unkept_packets"] < 3500
     assert rows(net.read(tmp_path / "out.pcap"), "length") == [len(segments[1])]
+
+
+@pytest.mark.parametrize("seconds_apart", [0, 0.01])
+def test_pairs_with_much_text_come_a_few_at_a_time(read, seconds_apart):
+    responses = first("long_questions_that_expand", 200)
+    stream = read(responses, times=[n * seconds_apart for n in range(200)])
+    pairs, sizes = worst_cases.TABLES["pairs"](stream).select("response_frame", "answers"), []
+    measured = pairs.map_batches(lambda batch: sizes.append(batch.nbytes) or batch)
+    assert rows(measured, "response_frame") == list(range(1, 201))
+    assert max(sizes) < 2_000_000 < sum(sizes) / 4

@@ -10,7 +10,7 @@ from fastpath.cursor cimport Cursor, be16_at
 from fastpath.intrinsics cimport fold_multiply, load64, rarely
 from fastpath.kernel cimport (
     HELD, NO_TIME, USED, Batch, Code, Counter, Kernel, Slot, Table, Time, column, count, earlier, emit, later,
-    more_input, put_code, put_time, settle, time_in, wanted,
+    put_code, put_time, settle, time_in, wanted,
 )
 from fastpath.keyed cimport Entry, value_of
 from fastpath.state.heap cimport block
@@ -27,6 +27,7 @@ from toolkits.network import keys
 cdef int64_t REORDERING = 100_000_000  # How long a response waits for its query,
 cdef int64_t SKEW = 1_000_000  # whose time may be this much later.
 cdef size_t MOST_BYTES = 1 << 30
+cdef size_t BATCH_BYTES = 1 << 20  # Compression can make a row's text a hundred times its message's size.
 
 
 cdef enum:
@@ -63,6 +64,7 @@ cdef class Pairing(Kernel):
     cdef list held_fields
     cdef Buffer[3] copies  # Of the columns that are wanted.
     cdef Buffer values
+    cdef size_t batch_bytes  # Of the rows since a batch's first.
     cdef int64_t clock, timeout
     cdef Seed seed  # Of the questions' hashes, which are part of its state.
 
@@ -106,7 +108,9 @@ cdef class Pairing(Kernel):
         self.responses.persist(s)
 
     cdef int process(self, Batch* batch) except -1 nogil:
-        while more_input(batch) and not self.advance(batch, time_in(column(batch, WATERMARKS), batch.next)):
+        while batch.next < batch.rows and not self.is_full(batch):
+            if self.advance(batch, time_in(column(batch, WATERMARKS), batch.next)) or self.is_full(batch):
+                break
             self.take(batch, packets(column(batch, PACKETS))[batch.next])
             batch.next += 1
         return 0
@@ -123,6 +127,9 @@ cdef class Pairing(Kernel):
     cdef inline int64_t watermark(self) noexcept nogil:
         return earlier(self.clock, max(self.timeout, REORDERING))
 
+    cdef inline bint is_full(self, const Batch* batch) noexcept nogil:
+        return batch.emitted >= batch.limit or (batch.emitted and self.batch_bytes >= BATCH_BYTES)
+
     cdef inline int advance(self, Batch* batch, int64_t now) except -1 nogil:
         """Returns whether it stopped early because the batch is full."""
         if self.give_up_until(batch, now):
@@ -137,7 +144,7 @@ cdef class Pairing(Kernel):
             response_due = self.responses.messages.next_expiry(REORDERING)
             if min(query_due, response_due) > now:
                 break
-            if batch.emitted >= batch.limit:
+            if self.is_full(batch):
                 return True
             if now < INT64_MAX:
                 self.clock = max(self.clock, min(query_due, response_due))
@@ -220,6 +227,8 @@ cdef class Pairing(Kernel):
 
     cdef inline Py_ssize_t begin_row(self, Batch* batch, Status status, int64_t time) except -1 nogil:
         cdef size_t row = emit(batch, batch.next, 1)
+        if row == 0:
+            self.batch_bytes = 0
         put_code(batch, STATUS, row, status)
         if time != NO_TIME:
             put_time(batch, TIME, row, time)
@@ -244,9 +253,11 @@ cdef class Pairing(Kernel):
 
     cdef inline const uint8_t* unpack(self, Batch* batch, int whose, const uint8_t* at, size_t row) except NULL nogil:
         cdef const Copy* copies = <const Copy*>self.copies[whose].data
+        cdef const uint8_t* start = at
         cdef size_t index
         for index in range(self.copies[whose].size // sizeof(Copy)):
             at = unpack_value(at, &batch.columns[copies[index].output], row)
+        self.batch_bytes += at - start
         return at
 
     cdef inline int copy(self, Batch* batch, int whose, size_t row) except -1 nogil:
