@@ -120,7 +120,7 @@ cdef Error put_names(Column* out, size_t row, Cursor value) except? BAD_RELAY no
         start_list(out, row)
     while value.left:
         end = read_name(&names, &value, text, True)
-        if end == NULL or not afford(&names, (end - text) // 4, value.at):  # Two bytes can give a whole name.
+        if end == NULL or not afford(&names, (end - text) // 2, value.at):  # Two bytes can give a whole name.
             return BAD_OPTION
         if out:
             item = add_item(out, row)

@@ -79,10 +79,8 @@ class Collector(Exports):
 
     def _take_stock(self) -> None:
         totals: dict[str, Counter[str]] = defaultdict(Counter)
-        for exporter, counts in self.sessions.troubles():
-            for name, count in counts.items():
-                if count:
-                    totals[name][exporter] += count
+        for name, exporter, count in self.sessions.troubles():
+            totals[name][exporter] += count
         self._by_exporter = {name: counts.most_common(MOST_NAMED) for name, counts in totals.items()}
 
     def _store_templates(self) -> None:

@@ -29,6 +29,7 @@ cdef struct Field:
 
 cdef struct Layout:  # Followed by its fields.
     uint64_t serial  # No two layouts of a run share one.
+    uint64_t numbers  # A bit for each field's number, modulo 64, which spares a flood of tiny templates most searches.
     size_t count
     size_t smallest  # Record on the wire.
     size_t stride  # Of flat records, in which a variable field is its place and size in the set.
@@ -52,7 +53,6 @@ cdef Slot emits_runs(Table table)
 cdef Slot reads_runs(Table table)
 cdef const Layout* read_template(Cursor* c, int format, bint options, Buffer* out) except <const Layout*>-1 nogil
 cdef void find_roles(Layout* layout) noexcept nogil  # Before any record is read by it.
-cdef const Field* find_field(const Layout* layout, uint32_t enterprise, uint16_t number) noexcept nogil
 cdef int flatten(Run* run, Arena* arena) except -1 nogil
 
 
@@ -62,6 +62,17 @@ cdef inline Run* runs(Column* column) noexcept nogil:
 
 cdef inline const Field* fields_of(const Layout* layout) noexcept nogil:
     return <const Field*>(layout + 1)
+
+
+cdef inline const Field* find_field(const Layout* layout, uint32_t enterprise, uint16_t number) noexcept nogil:
+    cdef const Field* fields = fields_of(layout)
+    cdef size_t index
+    if not layout.numbers >> number % 64 & 1:
+        return NULL
+    for index in range(layout.count):
+        if fields[index].number == number and fields[index].enterprise == enterprise:
+            return &fields[index]
+    return NULL
 
 
 cdef inline Cursor read_value(Cursor* c, size_t size) noexcept nogil:

@@ -58,6 +58,7 @@ cdef const Layout* read_template(Cursor* c, int format, bint options, Buffer* ou
         if field.size:  # Without the empty ones, the work for a record is bounded by its size.
             (<Field*>fields_of(layout))[layout.count] = field
             layout.count += 1
+            layout.numbers |= 1ULL << field.number % 64
             layout.variable |= field.size == VARIABLE
             layout.smallest += 1 if field.size == VARIABLE else field.size
             layout.stride += 4 if field.size == VARIABLE else field.size
@@ -79,15 +80,6 @@ cdef void find_roles(Layout* layout) noexcept nogil:
             layout.roles[role] = find_field(layout, 0, number[0])
             number += 1
         layout.gives_rate |= role >= INTERVAL and layout.roles[role] != NULL
-
-
-cdef const Field* find_field(const Layout* layout, uint32_t enterprise, uint16_t number) noexcept nogil:
-    cdef const Field* fields = fields_of(layout)
-    cdef size_t index
-    for index in range(layout.count):
-        if fields[index].number == number and fields[index].enterprise == enterprise:
-            return &fields[index]
-    return NULL
 
 
 cdef int flatten(Run* run, Arena* arena) except -1 nogil:

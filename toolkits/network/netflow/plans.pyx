@@ -89,12 +89,14 @@ cdef int compile_plan(
     cdef Step step
     for index in range(wants.size // sizeof(Want)):
         want = <const Want*>wants.data + index
-        step.column, step.encoding = want.column, want.encoding
         step.field = find_field(layout, want.enterprise, want.number)
         if want.encoding == encodings.RECORD:
             step.field = fields_of(layout)
+        if step.field == NULL:
+            continue
+        step.column, step.encoding = want.column, want.encoding
         step.partner = find_field(layout, 0, want.partner) if want.partner else NULL
-        if step.field == NULL or (want.partner and not step.partner and want.encoding != encodings.ADDRESS):
+        if want.partner and not step.partner and want.encoding != encodings.ADDRESS:
             continue
         if want.column != filled:
             step.method = method_for(&step, columns[want.column].width)

@@ -46,16 +46,19 @@ cdef class Sessions:
             (<double*>value_of(self.given_rates, self.given_rates.touch(address, 0)))[0] = rate
 
     def troubles(self):
-        """For each session with something to report: its exporter, and the counts by name."""
+        """What sessions have to report, as the name of a count, the exporter and the count."""
         cdef uint8_t[2 * LONGEST_SCALAR] text
         cdef Entry* entry = self.table.oldest()
         found = []
         while entry:
             key, session = <Key*>key_of(entry), <Session*>value_of(self.table, entry)
             if session.missed or session.unrated:
-                gap = "missed_records" if counts_records(key.format) else "missed_datagrams"
                 exporter = text[:write_address(text, key.exporter) - text].decode()
-                found.append((exporter, {gap: session.missed, "no_sampling_rate": session.unrated}))
+            if session.missed:
+                gap = "missed_records" if counts_records(key.format) else "missed_datagrams"
+                found.append((gap, exporter, session.missed))
+            if session.unrated:
+                found.append(("no_sampling_rate", exporter, session.unrated))
             entry = self.table.newer(entry)
         return found
 
