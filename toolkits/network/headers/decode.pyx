@@ -74,7 +74,7 @@ cdef inline void begin(Packet* p, const Frame* frame, uint32_t has) noexcept nog
 
 
 cdef inline bint decode_plain(Packet* p, const Frame* frame, uint32_t has) noexcept nogil:
-    """A shortcut for whole, sound TCP or UDP in Ethernet and bare IP. It reads padding until it has checked the size."""
+    """A shortcut for whole, sound TCP or UDP in Ethernet and bare IP. It may read padding before it gives up."""
     cdef const uint8_t* ip = frame.data + 14
     cdef const uint8_t* header
     cdef uint32_t start = load32(ip - 2)  # The EtherType, then the version and IPv4's header length.
