@@ -47,7 +47,9 @@ class Running(Rows):
         if self._endless:
             raise UsageError("this stream never ends: add limit(rows) or limit(duration=...) to collect it")
         batches = self._batches(binary_addresses, True, options)
-        return pa.Table.from_batches(list(batches), self._arrow_schema(binary_addresses))
+        # Arrow's pool has huge pages, and each batch's own memory can then serve the next.
+        kept = [batch.copy_to(pa.default_cpu_memory_manager()) for batch in batches]
+        return pa.Table.from_batches(kept, self._arrow_schema(binary_addresses))
 
     def to_polars(self, **options: Unpack[RunOptions]) -> "pl.DataFrame":
         """Run, and collect all the rows in a Polars frame."""
