@@ -83,8 +83,11 @@ cdef inline uint8_t* write_int(uint8_t* out, int64_t value) noexcept nogil:
 
 
 cdef inline uint8_t* write_nine_digits(uint8_t* out, uint32_t value) noexcept nogil:
-    out[0] = c"0" + value // 100_000_000
-    store64(out + 1, eight_digits(value % 100_000_000) | 0x3030303030303030ULL)
+    cdef const uint32_t* triples = TRIPLES
+    cdef uint32_t millions = value // 1_000_000, thousands = value // 1000
+    store32(out, triples[millions] | 0x303030)
+    store32(out + 3, triples[thousands - 1000 * millions] | 0x303030)
+    store32(out + 6, triples[value - 1000 * thousands] | 0x303030)
     return out + 9
 
 

@@ -25,7 +25,7 @@ from fastpath.writers.escapes cimport (
 
 
 cdef enum Action:
-    UINT, ADDRESS, CODE, TIME, BOOL, INT, FLOAT, FINITE_FLOAT, DURATION, MAC, BYTES
+    UINT, UINT16, ADDRESS, CODE, TIME, BOOL, INT, FLOAT, FINITE_FLOAT, DURATION, MAC, BYTES
     JSON_TEXT, JSON_TEXT_IN_CSV, CSV_TEXT, GUARDED_CSV_TEXT, LINE_TEXT, RAW, PREFIXED, SCREEN_TEXT, NESTED
 
 cdef dict ACTIONS = {
@@ -207,6 +207,8 @@ cdef inline size_t characters(const uint8_t* utf8, size_t size) noexcept nogil:
 cdef int write_column(Program program, const Cell* cell, const Column* column, Chunk* chunk) except -1 nogil:
     cdef const uint32_t* ends
     # With a constant action, the loop has only that action's code.
+    if cell.action == UINT and column.width == 2:
+        return write_cells(program, cell[0], UINT16, column[0], chunk)
     if cell.action == UINT:
         return write_cells(program, cell[0], UINT, column[0], chunk)
     if cell.action == ADDRESS:
@@ -257,6 +259,8 @@ cdef inline uint8_t* write_value(
     cdef Cursor text
     if action == UINT:
         return write_uint(out, get_uint(column, row))
+    if action == UINT16:
+        return write_uint(out, (<const uint16_t*>column.values)[row])
     if action == ADDRESS:
         return write_address(out, column.values + 16 * row)
     if action == CODE:
@@ -270,7 +274,7 @@ cdef inline uint8_t* write_value(
         text = inner_text(<Program>cell.inner, column, row)
         if rarely(cell.closing.size == 0) and text.left == 0:  # With no brackets, it would not be seen.
             return write_word(out, cell.null)
-        return copy_padded(out, text.at, text.left)
+        return <uint8_t*>memcpy(out, text.at, text.left) + text.left
     if action in (JSON_TEXT, JSON_TEXT_IN_CSV):
         return write_json_text(out, span(column, row), action == JSON_TEXT_IN_CSV)
     if action in (CSV_TEXT, GUARDED_CSV_TEXT):
