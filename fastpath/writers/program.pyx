@@ -44,6 +44,7 @@ cdef enum:
 
 cdef struct Chunk:
     size_t first, count
+    Word owed  # A closing mark that every row lacks, since it can share a store with what follows.
     uint8_t* at[CHUNK]  # How far each row has got.
 
 
@@ -147,6 +148,7 @@ cdef Py_ssize_t start_chunk(Program program, const Column* columns, Chunk* chunk
                 longest |= offsets(column)[row + 1] - offsets(column)[row]
             stride += <size_t>longest * MOST_EXPANSION
     stride = (stride + 127) // 128 * 128 + 64  # An odd number of lines, so that slots spread over the cache.
+    chunk.owed = Word(0, 0)
     chunk.count = max(<size_t>1, min(count, MOST_SLOT_BYTES // stride))
     cdef uint8_t* slots = space(&program.slots, chunk.count * stride)
     for row in range(chunk.count):
@@ -160,7 +162,7 @@ cdef int close_up(
     cdef uint8_t* end = space(out, chunk.count * stride)
     cdef const uint8_t* start = out.data
     cdef const uint8_t* slot = program.slots.data
-    cdef Word tail = program.end
+    cdef Word tail = Word(chunk.owed.text | program.end.text << 8 * chunk.owed.size, chunk.owed.size + program.end.size)
     cdef size_t index, size
     for index in range(chunk.count):
         if valid == NULL or valid[chunk.first + index]:
@@ -229,27 +231,44 @@ cdef int write_column(Program program, const Cell* cell, const Column* column, C
     return write_cells(program, cell[0], <Action>cell.action, column[0], chunk)
 
 
+cdef inline Lanes start_cells(const Cell* cell, Chunk* chunk) noexcept nogil:
+    """Of what is owed and then what goes before the value, write all but the first 16 bytes, and return those."""
+    cdef size_t index, start, count = chunk.count
+    cdef uint8_t[32] joined
+    cdef Lanes rest
+    for start in range(16, chunk.owed.size + cell.before_size, 16):
+        rest = load_lanes(cell.before + start - chunk.owed.size)
+        for index in range(count):
+            store_lanes(chunk.at[index] + start, rest)
+    store_lanes(write_word(joined, chunk.owed), load_lanes(cell.before))
+    return load_lanes(joined)
+
+
 cdef inline int write_cells(Program program, Cell cell, Action action, Column column, Chunk* chunk) except -1 nogil:
-    cdef size_t index, row, start, first = chunk.first, count = chunk.count
-    cdef Lanes rest, before = load_lanes(cell.before)
+    cdef size_t index, row, first = chunk.first, count = chunk.count, before_size = chunk.owed.size + cell.before_size
+    cdef Lanes before = start_cells(&cell, chunk)
     cdef Names names
     cdef uint8_t* out
     if action == CODE:  # Like the cell and the column, it is copied so that it can stay in registers.
         names = column.names[0]
         column.names = &names
-    for start in range(16, cell.before_size, 16):
-        rest = load_lanes(cell.before + start)
+    if action != FINITE_FLOAT and not program.widths and not memchr(column.valid + first, 0, count):
         for index in range(count):
-            store_lanes(chunk.at[index] + start, rest)
+            out = chunk.at[index]
+            store_lanes(out, before)
+            chunk.at[index] = write_value(program, &cell, action, out + before_size, &column, first + index)
+        chunk.owed = cell.closing
+        return 0
     for index in range(count):
         row, out = first + index, chunk.at[index]
         store_lanes(out, before)
-        out += cell.before_size
+        out += before_size
         if column.valid[row] and (action != FINITE_FLOAT or isfinite((<const double*>column.values)[row])):
             out = write_word(write_value(program, &cell, action, out, &column, row), cell.closing)
         else:
             out = write_word(out - cell.opening_size, cell.null)
         chunk.at[index] = out
+    chunk.owed = Word(0, 0)
     return 0
 
 
