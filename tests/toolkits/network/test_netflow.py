@@ -75,6 +75,14 @@ def test_v9_takes_a_template_from_another_port_only_if_nothing_speaks_against_it
     assert rows(flows(sent(export(10, COUNTS), port=1), export(10, COUNTS.data((100, 1)))), "bytes") == []
 
 
+@pytest.mark.parametrize("batch_rows", [1, 2048])
+@pytest.mark.parametrize("later", [export(9, SWAPPED), wire.datagram(wire.query())], ids=["an export", "other traffic"])
+def test_held_data_takes_the_template_that_another_port_had_when_its_wait_ended(flows, later, batch_rows):
+    data = sent(export(9, COUNTS.data((100, 1))), port=3)
+    stream = flows(data, sent(export(9, COUNTS), port=1), later, times=[0, 1, 100 * 3600])
+    assert rows(stream, "bytes", batch_rows=batch_rows) == [100]
+
+
 def test_held_data_waits_for_the_template_of_its_own_port(flows):
     stream = flows(export(9, COUNTS.data((100, 1))), sent(export(9, SWAPPED), port=1), export(9, COUNTS))
     assert rows(stream, "bytes") == [100]

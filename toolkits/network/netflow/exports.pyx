@@ -296,14 +296,19 @@ cdef int tidy(Exports self, Batch* batch, int64_t now) except -1 nogil:
     cdef const Layout* layout
     cdef Counter reason
     cdef Set s
-    count(batch, self.evicted, self.memory.trim())
+    cdef int64_t latest = self.memory.now
     while self.waiting.is_overdue(now) and not batch.emitted:
+        self.memory.now = min(latest, self.waiting.next_due())  # However far time has jumped since then.
+        count(batch, self.evicted, self.memory.trim())
         reset_arena(&self.arena)
         reason = self.no_room if self.waiting.sets.over_cap() else self.no_template
         self.waiting.take_oldest(&s, &self.arena)
         layout = layout_for(self, &s)  # By now another port's template is the best that there will be.
         settle_held(self, batch, &s, layout, reason)
-    return self.waiting.is_overdue(now)
+    self.memory.now = latest
+    if not batch.emitted:
+        count(batch, self.evicted, self.memory.trim())
+    return batch.emitted > 0
 
 
 cdef int settle_held(

@@ -16,5 +16,6 @@ cdef class Waiting:
     cdef void sort_woken(self) noexcept nogil
     cdef bint are_options_next(self) noexcept nogil
     cdef int take_woken(self, Set* s, Arena* arena) except -1 nogil
+    cdef int64_t next_due(self) noexcept nogil
     cdef bint is_overdue(self, int64_t now) noexcept nogil
     cdef int take_oldest(self, Set* s, Arena* arena) except -1 nogil

@@ -77,10 +77,13 @@ cdef class Waiting:
         self.woken.size -= sizeof(uint64_t)
         return take_out(self, numbered(self, load64(self.woken.data + self.woken.size) & ~FLOWS), s, arena)
 
+    cdef int64_t next_due(self) noexcept nogil:
+        return self.sets.next_expiry(TIMEOUT)
+
     cdef bint is_overdue(self, int64_t now) noexcept nogil:
         if not self.sets.count or self.woken.size:
             return False
-        return self.sets.next_expiry(TIMEOUT) <= now or self.sets.over_cap()
+        return self.next_due() <= now or self.sets.over_cap()
 
     cdef int take_oldest(self, Set* s, Arena* arena) except -1 nogil:
         """Only while none is woken, so that the oldest is the first of its queue."""
