@@ -279,12 +279,12 @@ class CsvDecoder(Decoder):
         try:
             types = {name: direct.get(name, pa.string()) for name in self._spellings}
             columns = _read(records, self._header, types, self._quoted)
+            again = any(map(has_negative_integer, columns.values())) and (b"0x" in self._data or b"0X" in self._data)
         except pa.ArrowInvalid as error:
             if self._careful:
                 raise InputError(str(error)) from None
-            self._careful = True
-            return self.parse(records)
-        if any(map(has_negative_integer, columns.values())) and (b"0x" in self._data or b"0X" in self._data):
+            again = True
+        if again:
             self._careful = True
             return self.parse(records)
         misfits: Misfits = {}

@@ -27,7 +27,7 @@ cdef struct SizeRule:  # A value is sure to be well formed if `size & mask == ma
 
 
 cdef SizeRule size_rule(Form form, bint v6) noexcept nogil
-cdef Error put_option(
+cdef Error put_option(  # Like `read_v4`, it takes its span in registers.
     Form form, const uint8_t* at, size_t size, bint v6, Column* out, size_t row
 ) except? BAD_RELAY nogil
 cdef Error put_partial_name(Column* out, size_t row, Cursor labels) except? BAD_RELAY nogil

@@ -10,7 +10,7 @@ from fastpath.cursor cimport Cursor, be16_at
 from fastpath.intrinsics cimport fold_multiply, load64, rarely
 from fastpath.kernel cimport (
     HELD, NO_TIME, USED, Batch, Code, Counter, Kernel, Slot, Table, Time, column, count, earlier, emit, later,
-    put_code, put_time, settle, time_in, wanted,
+    more_input, put_code, put_time, settle, time_in, wanted,
 )
 from fastpath.keyed cimport Entry, value_of
 from fastpath.state.heap cimport block
@@ -108,7 +108,7 @@ cdef class Pairing(Kernel):
         self.responses.persist(s)
 
     cdef int process(self, Batch* batch) except -1 nogil:
-        while batch.next < batch.rows and not self.is_full(batch):
+        while more_input(batch):
             if self.advance(batch, time_in(column(batch, WATERMARKS), batch.next)) or self.is_full(batch):
                 break
             self.take(batch, packets(column(batch, PACKETS))[batch.next])

@@ -66,7 +66,7 @@ cdef void decode_frames(Packet* restrict packets, const Frame* frames, size_t co
 
 cdef inline void begin(Packet* p, const Frame* frame, uint32_t has) noexcept nogil:
     p.frame = frame[0]
-    # In two parts, since a longer run compiles to a string instruction that is slow to start.
+    # Only a part is zeroed as a run, since a longer one compiles to a string instruction that is slow to start.
     memset(&p.lacking, 0, <uint8_t*>&p.src_mac - <uint8_t*>&p.lacking)
     p.src_mac = p.ip = p.transport = p.fragment = p.payload = NULL
     p.payload_size = p.src_port = p.dst_port = 0
