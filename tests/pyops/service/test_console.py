@@ -199,6 +199,19 @@ def test_a_stream_is_made_watched_changed_and_destroyed_by_keyboard(page, servic
     expect(page.get_by_text("No streams yet")).to_be_visible()
 
 
+def test_a_question_can_be_asked_again_before_its_closing_is_heard(page, service):
+    service.job("lines", "generate 1 --count=1 | print")
+    go(page, "jobs/lines")
+    button(page, "Destroy").press("Enter")
+    button(page, "Cancel").evaluate("""cancel => new Promise((heard) => {
+        const dialog = cancel.closest("dialog");
+        dialog.addEventListener("close", () => setTimeout(heard));
+        cancel.click();
+        dialog.previousElementSibling.click();
+    })""")
+    expect(page.get_by_role("dialog")).to_be_visible()
+
+
 def test_a_job_is_launched_with_parameters_and_restarted(page, service, tmp_path):
     first, second = tmp_path / "first.txt", tmp_path / "second.txt"
     first.write_text("a\n")

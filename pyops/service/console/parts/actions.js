@@ -7,24 +7,26 @@ import { Problem } from "./states.js";
 /** A button that runs `act`, and shows why if that fails. With a `question`, it first asks that, above its children. */
 export function Action({ label, kind, act, question, children }) {
   const [{ busy, open, error }, setState] = useState({});
+  // `open` is new each time, since a dialog's close event can arrive after the next one has opened.
+  const closed = () => setState((now) => (now.open === open ? {} : now));
   async function run(values) {
     if (busy) return;
     setState({ open, busy: true });
     setState(
       await act(values).then(
         () => ({}),
-        (error) => ({ open: true, error }),
+        (error) => ({ open: open ?? {}, error }),
       ),
     );
   }
   return html`
-    <button class=${kind} aria-busy=${busy} onClick=${() => (question ? setState({ open: true }) : run())}>
+    <button class=${kind} aria-busy=${busy} onClick=${() => (question ? setState({ open: {} }) : run())}>
       ${label}
     </button>
     ${
       open &&
       html`
-      <${Dialog} title=${question ?? `${label} failed`} onSubmit=${run} onClose=${() => setState({})}>
+      <${Dialog} key=${open} title=${question ?? `${label} failed`} onSubmit=${run} onClose=${closed}>
         ${children} ${error && html`<${Problem}>${error.message}<//>`}
         <div class="actions">
           <button type="button" onClick=${(event) => event.target.closest("dialog").close()}>Cancel</button>
