@@ -5,7 +5,7 @@ from libc.string cimport memcpy
 
 from fastpath.buffer cimport copy_padded
 from fastpath.cursor cimport Cursor, peek, skip
-from fastpath.intrinsics cimport Lanes, equal, lane_bits, load_lanes, outside, store_lanes, trailing_zeros
+from fastpath.intrinsics cimport Lanes, equal, lane_bits, load_lanes, outside, rarely, store_lanes, trailing_zeros
 from fastpath.text cimport write_char, write_escaped, write_hex
 
 
@@ -25,12 +25,15 @@ cdef inline Lanes odd_in_json(Lanes lanes) noexcept nogil:
     return unprintable(lanes) | equal(lanes, c'"') | equal(lanes, c"\\")
 
 
-cdef inline bint is_plain_in_json(const uint8_t* at, const uint8_t* end) noexcept nogil:
-    while at + 32 <= end and not lane_bits(odd_in_json(load_lanes(at)) | odd_in_json(load_lanes(at + 16))):
+cdef inline const uint8_t* first_odd_in_json(const uint8_t* at, const uint8_t* end) noexcept nogil:
+    """At or beyond `end` if there is none."""
+    cdef Lanes first, second
+    while at < end:
+        first, second = odd_in_json(load_lanes(at)), odd_in_json(load_lanes(at + 16))
+        if rarely(lane_bits(first | second)):
+            return at + trailing_zeros(lane_bits(first) | lane_bits(second) << 16)
         at += 32
-    while at < end and before_first(odd_in_json(load_lanes(at))) == 16:
-        at += 16
-    return at >= end or at + before_first(odd_in_json(load_lanes(at))) >= end
+    return at
 
 
 cdef inline uint32_t copy_for_json(uint8_t* out, const uint8_t* at) noexcept nogil:

@@ -20,7 +20,7 @@ from fastpath.text cimport (
     write_time, write_uint,
 )
 from fastpath.writers.escapes cimport (
-    MOST_EXPANSION, is_plain_in_json, write_csv_text, write_json_text, write_screen_text,
+    MOST_EXPANSION, first_odd_in_json, write_csv_text, write_json_text, write_screen_text,
 )
 
 
@@ -207,7 +207,6 @@ cdef inline size_t characters(const uint8_t* utf8, size_t size) noexcept nogil:
 
 
 cdef int write_column(Program program, const Cell* cell, const Column* column, Chunk* chunk) except -1 nogil:
-    cdef const uint32_t* ends
     # With a constant action, the loop has only that action's code.
     if cell.action == UINT and column.width == 2:
         return write_cells(program, cell[0], UINT16, column[0], chunk)
@@ -222,13 +221,29 @@ cdef int write_column(Program program, const Cell* cell, const Column* column, C
     if cell.action == BOOL:
         return write_cells(program, cell[0], BOOL, column[0], chunk)
     if cell.action == JSON_TEXT:
-        ends = offsets(column) + chunk.first
-        if is_plain_in_json(column.bytes.data + ends[0], column.bytes.data + ends[chunk.count]):
-            return write_cells(program, cell[0], RAW, column[0], chunk)
-        return write_cells(program, cell[0], JSON_TEXT, column[0], chunk)
+        return write_json_cells(program, cell, column, chunk)
     if cell.action == NESTED:
         return write_cells(program, cell[0], NESTED, column[0], chunk)
     return write_cells(program, cell[0], <Action>cell.action, column[0], chunk)
+
+
+cdef int write_json_cells(Program program, const Cell* cell, const Column* column, Chunk* chunk) except -1 nogil:
+    """All are copied as they are, and then the few that need escapes are written again."""
+    cdef const uint32_t* ends = offsets(column) + chunk.first
+    cdef const uint8_t* text = column.bytes.data
+    cdef const uint8_t* end = text + ends[chunk.count]
+    cdef const uint8_t* odd = first_odd_in_json(text + ends[0], end)
+    cdef size_t index = 0, size
+    if odd < end and memchr(column.valid + chunk.first, 0, chunk.count):
+        return write_cells(program, cell[0], JSON_TEXT, column[0], chunk)
+    write_cells(program, cell[0], RAW, column[0], chunk)
+    while odd < end:
+        while text + ends[index + 1] <= odd:
+            index += 1
+        size = ends[index + 1] - ends[index]
+        chunk.at[index] = write_json_text(chunk.at[index] - size, cursor(text + ends[index], size), False)
+        odd = first_odd_in_json(text + ends[index + 1], end)
+    return 0
 
 
 cdef inline Lanes start_cells(const Cell* cell, Chunk* chunk) noexcept nogil:

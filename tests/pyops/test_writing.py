@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import random
 import resource
 import subprocess
 import sys
@@ -174,3 +175,17 @@ def test_a_quote_is_doubled_wherever_it_is_in_a_cell(tmp_path):
     pyops.source(cells).write(tmp_path / "out.csv").run()
     expected = ['"' + cell.replace('"', '""') + '"' if not cell.isalpha() else cell for cell in cells]
     assert (tmp_path / "out.csv").read_text().splitlines() == ["value", *expected]
+
+
+@pytest.mark.parametrize("odd_share", [0.001, 0.05, 0.5])
+@pytest.mark.parametrize("null_share", [0, 0.01])
+def test_json_escapes_text_in_whichever_rows_need_it(tmp_path, odd_share, null_share):
+    chance = random.Random(1)
+
+    def text():
+        letters = chance.choices('a"\\\n\0é', [5 / odd_share, *[1] * 5], k=chance.randrange(40))
+        return None if chance.random() < null_share else "".join(letters)
+
+    rows = [{"first": text(), "second": text()} for _ in range(3000)]
+    pyops.from_arrow(pa.Table.from_pylist(rows)).write(tmp_path / "out.jsonl").run()
+    assert [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()] == rows
