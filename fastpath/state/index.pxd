@@ -1,13 +1,17 @@
 # Finds blocks of a heap by the keys in them, with open addressing.
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
-from fastpath.intrinsics cimport fold_multiply, load64, prefetch, rarely
+from fastpath.intrinsics cimport (
+    Lanes, equal, fold_multiply, lane_bits, load64, load_lanes, prefetch, rarely, store_lanes,
+)
 from fastpath.state.heap cimport UNIT
 
 
 cdef enum:
     INDEX_PADDING = 8  # Looking ahead reads one slot more.
+    USUAL_KEY = 48  # Up to so many bytes, keys are handled alike, since a branch on their size is mispredicted.
 
 
 cdef struct Packed:  # A key: a multiple of 16 bytes, padded with zeros. No key is the start of another.
@@ -48,12 +52,36 @@ cdef inline uint32_t hash_of(Seed seed, const uint8_t* at, size_t size) noexcept
     return finish_hash(mixed)
 
 
+cdef inline Lanes difference(const uint8_t* stored, const uint8_t* key, size_t at) noexcept nogil:
+    return load_lanes(stored + at) ^ load_lanes(key + at)
+
+
+cdef inline bint same_usual_key(const uint8_t* stored, Packed key) noexcept nogil:
+    """Its first, middle and last 16 bytes cover it."""
+    cdef size_t last = key.size - 16
+    cdef Lanes ends = difference(stored, key.at, 0) | difference(stored, key.at, last)
+    return lane_bits(equal(ends | difference(stored, key.at, last // 2), 0)) == 0xFFFF
+
+
 cdef inline bint same_key(const uint8_t* stored, Packed key) noexcept nogil:
     cdef size_t at
+    if key.size - 16U < USUAL_KEY:
+        return same_usual_key(stored, key)
     for at in range(0, <size_t>key.size, 16):
         if (load64(stored + at) ^ load64(key.at + at)) | (load64(stored + at + 8) ^ load64(key.at + at + 8)):
             return False
     return True
+
+
+cdef inline void copy_key(uint8_t* out, Packed key) noexcept nogil:
+    cdef size_t last = <size_t>key.size - 16
+    if rarely(last >= USUAL_KEY):
+        if key.size:
+            memcpy(out, key.at, key.size)
+        return
+    store_lanes(out, load_lanes(key.at))
+    store_lanes(out + last // 2, load_lanes(key.at + last // 2))
+    store_lanes(out + last, load_lanes(key.at + last))
 
 
 cdef inline size_t index_bytes(const Index* index) noexcept nogil:

@@ -17,10 +17,6 @@ cdef const uint8_t* unpack_value(const uint8_t* at, Column* column, size_t row) 
 cdef const uint8_t* skip_value(const uint8_t* at, const Column* like) noexcept nogil
 
 
-cdef enum:
-    USUAL_KEY = 48  # Up to so many bytes, keys are handled alike, since a branch on their size is mispredicted.
-
-
 @cython.final
 cdef class Packer:
     """Packs whole rows of some types. As keys they are also hashed, and all zeros and all NaNs are equal."""

@@ -10,7 +10,7 @@ from fastpath.column cimport (
     FLOAT_KIND, LIST_KIND, STRUCT_KIND, add_item, footprint, has_offsets, offsets, set_text,
 )
 from fastpath.intrinsics cimport load32, load_lanes, rarely, store32, store64, store_lanes
-from fastpath.state.index cimport SEED, Seed, finish_hash, hash_of, mix
+from fastpath.state.index cimport SEED, USUAL_KEY, Seed, finish_hash, hash_of, mix
 
 
 cdef enum:

@@ -7,10 +7,10 @@ from libc.string cimport memset
 
 from fastpath.buffer cimport append, copy_padded, release, space
 from fastpath.column cimport span
-from fastpath.intrinsics cimport leading_zeros, load64, load_lanes, prefetch, rarely, store64, store_lanes
+from fastpath.intrinsics cimport leading_zeros, load64, prefetch, rarely, store64
 from fastpath.state.heap cimport UNIT, give_block, number_of, release_heap, size_class, take_block
 from fastpath.state.index cimport (
-    SEED, fetch_block, fetch_slot, hash_of, index_bytes, occupy, probe, release_index, resize_index,
+    SEED, copy_key, fetch_block, fetch_slot, hash_of, index_bytes, occupy, probe, release_index, resize_index,
 )
 from fastpath.state.ranks cimport add_ranked, count_ranked, ranked, sort_ranked
 from fastpath.windows.fold cimport Additions, Fold
@@ -194,15 +194,13 @@ cdef int enlarge(Panes self, Pane* pane, size_t slots) except -1 nogil:
 cdef inline uint32_t create_group(Panes self, Pane* pane, Packed key, uint64_t order) except 0 nogil:
     cdef uint32_t number = take_block(&self.groups, sizeof(Group) + self.states_size + key.size)
     cdef Group* group = group_at(self, number)
-    cdef uint8_t* out = key_in(self, group)
     cdef size_t at
     cdef size_t units = (sizeof(Group) + self.states_size + key.size) // UNIT
     prefetch(group_at(self, self.groups.spare[size_class(&units)]))  # The next of this size, which has gone cold.
     group[0] = Group(0, key.size, order)
     for at in range(0, self.states_size, 8):
         store64(<uint8_t*>(group + 1) + at, 0)
-    for at in range(0, <size_t>key.size, 16):
-        store_lanes(out + at, load_lanes(key.at + at))
+    copy_key(key_in(self, group), key)
     if pane.first:
         group_at(self, pane.last).next = number
     else:

@@ -2,10 +2,9 @@
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
-from fastpath.intrinsics cimport equal, lane_bits, load_lanes, prefetch, rarely, trailing_zeros
+from fastpath.intrinsics cimport prefetch, rarely
 from fastpath.state.heap cimport UNIT
-from fastpath.state.index cimport Index, Packed, same_key
-from fastpath.state.packing cimport USUAL_KEY
+from fastpath.state.index cimport USUAL_KEY, Index, Packed, same_key, same_usual_key
 from fastpath.windows.panes cimport Pane
 
 
@@ -68,7 +67,7 @@ cdef inline void guess_group(Search search, size_t index, bint one_run) noexcept
     cdef uint64_t slot = slots[slots[0] >> 32 != hashed]
     slot = search.numbers[index] = <uint32_t>slot & -<uint64_t>(slot >> 32 == hashed)
     prefetch(search.stored + UNIT * slot - 8)
-    prefetch(search.stored + UNIT * slot + USUAL_KEY - 1)
+    prefetch(search.stored + UNIT * slot + key_for(search, index, one_run).size - 1)
 
 
 cdef inline bint is_wrong_guess(Search search, size_t index, bint one_run) noexcept nogil:
@@ -79,7 +78,4 @@ cdef inline bint is_wrong_guess(Search search, size_t index, bint one_run) noexc
 cdef inline bint differs(const uint8_t* stored, Packed key, bint exists) noexcept nogil:
     if rarely(key.size > USUAL_KEY):
         return not (exists and same_key(stored, key))
-    cdef uint64_t at, same = 0
-    for at in range(0, <size_t>USUAL_KEY, 16):
-        same |= <uint64_t>lane_bits(equal(load_lanes(stored + at) ^ load_lanes(key.at + at), 0)) << at
-    return <uint32_t>trailing_zeros(~same) < key.size
+    return not same_usual_key(stored, key)
