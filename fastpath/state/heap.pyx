@@ -13,13 +13,15 @@ cdef extern from *:
     """
     const size_t TIGHT "FASTPATH_TIGHT"  # As in buffer.pyx.
 
-cdef size_t SMALL = 4096, LARGE = 4 << 20
+cdef size_t SMALL = 4096, MAPPED = 256 << 10, LARGE = 4 << 20  # In units.
 
 
 cdef int enlarge(Heap* heap, size_t units) except -1 nogil:
     # Memory that is not touched costs nothing, but a heap that has no mapping of its own is copied to grow.
     cdef size_t growth = 8 if SMALL < heap.capacity < LARGE else 2
     cdef size_t capacity = min(max(heap.top + units + 32, growth * heap.capacity), <size_t>UINT32_MAX)
+    if capacity >= MAPPED:  # Heaps of one size can take each other's pages.
+        capacity = max(capacity, LARGE)
     if UNIT * capacity < TIGHT:
         capacity = heap.top + units + 1
     if heap.top + units >= capacity:

@@ -1,6 +1,6 @@
 """Growing a hash index, and removing from it."""
 
-from fastpath.state.pages cimport release_table, table_of_zeros
+from fastpath.state.pages cimport new_table, release_table
 
 import os
 
@@ -11,7 +11,7 @@ cdef int resize_index(Index* index, size_t size) except -1 nogil:
     if size >> 32:
         with gil:
             raise MemoryError("a table cannot hold more than a billion keys")
-    cdef uint64_t* slots = <uint64_t*>table_of_zeros(size * sizeof(uint64_t) + INDEX_PADDING)
+    cdef uint64_t* slots = <uint64_t*>new_table(size * sizeof(uint64_t) + INDEX_PADDING, True)
     cdef size_t old, place
     for old in range(index_bytes(index) // sizeof(uint64_t)):
         if index.slots[old]:

@@ -4,6 +4,6 @@ cdef void* in_huge_pages(void* memory, size_t size) except NULL nogil  # What ma
 cdef void* large_zeros(size_t size) except NULL nogil  # To be given to `free`.
 
 # A table is freed by `release_table`, which needs its size. NULL is an empty one.
-cdef void* table_of_zeros(size_t size) except NULL nogil
+cdef void* new_table(size_t size, bint zeros) except NULL nogil
 cdef void* grow_table(void* table, size_t before, size_t size) except NULL nogil
 cdef void release_table(void* table, size_t size) noexcept nogil

@@ -14,7 +14,7 @@ from fastpath.state.heap cimport give_block, heap_bytes, release_heap, take_bloc
 from fastpath.state.index cimport (
     INDEX_PADDING, fetch_block, fetch_slot, index_bytes, make_place, occupy, release_index, vacate,
 )
-from fastpath.state.pages cimport large_zeros, table_of_zeros
+from fastpath.state.pages cimport large_zeros, new_table
 
 
 cdef class Members:
@@ -153,8 +153,8 @@ cdef void flag_values(const Keys* keys, const Column* values, uint8_t* flags, si
         first += count
 
 
-cdef void* copy_of(const void* memory, size_t size) except NULL nogil:
-    return memcpy(table_of_zeros(size), memory, size)
+cdef void* copy_of(const void* table, size_t size, size_t used) except NULL nogil:
+    return memcpy(new_table(size, False), table, used)
 
 
 cdef int copy_keys(Keys* copy, const Keys* keys) except -1 nogil:
@@ -164,8 +164,8 @@ cdef int copy_keys(Keys* copy, const Keys* keys) except -1 nogil:
         copy.marks = copy.index.slots = NULL  # In case memory runs out on the way.
         copy.heap.base = NULL
         copy.marks = <uint64_t*>memcpy(large_zeros(size // 8), keys.marks, size // 8)
-        copy.index.slots = <uint64_t*>copy_of(keys.index.slots, size + INDEX_PADDING)
-        copy.heap.base = <uint8_t*>copy_of(keys.heap.base, heap_bytes(keys.heap.capacity))
+        copy.index.slots = <uint64_t*>copy_of(keys.index.slots, size + INDEX_PADDING, size + INDEX_PADDING)
+        copy.heap.base = <uint8_t*>copy_of(keys.heap.base, heap_bytes(keys.heap.capacity), heap_bytes(keys.heap.top))
     return 0
 
 

@@ -14,8 +14,9 @@ import pyarrow as pa
 import pytest
 
 import pyops
+from fastpath.state.pages import spare_bytes
 from pyops import InputError, LossWarning, UsageError, loops, reloading
-from toolkits.network.geoip import files, geo, pages
+from toolkits.network.geoip import files, geo
 from toolkits.network.geoip.build import Typed, build
 from toolkits.network.geoip.decoder import Stored
 
@@ -214,7 +215,7 @@ def test_the_database_is_never_overwritten_by_an_output(path):
 def test_memory_goes_to_the_next_database_only_once_the_last_is_done_with(tmp_path):
     def load(city):
         record = {"city": {"names": {"en": city}}}
-        (tmp_path / city).write_bytes(build({"1.0.0.0/8": record, "2.0.0.0/8": {"bulk": bytes(pages.HUGE_PAGE)}}))
+        (tmp_path / city).write_bytes(build({"1.0.0.0/8": record, "2.0.0.0/8": {"bulk": bytes(2 << 20)}}))
         return geo(tmp_path / city)
 
     def city_in(lookup):
@@ -225,9 +226,9 @@ def test_memory_goes_to_the_next_database_only_once_the_last_is_done_with(tmp_pa
     rows = pyops.from_arrow(pa.table({"ip": ["1.1.1.1"]})).enrich(load("Planned"), on="ip").select("ip_city")
     for city in ("A long name, to leave something behind", "B", "C"):
         assert city_in(load(city)) == city
-        assert len(pages._spare) == 1
+        assert spare_bytes() == 4 << 20
     assert (city_in(kept), rows.to_arrow()["ip_city"].to_pylist()) == ("Kept", ["Planned"])
-    assert not pages._spare
+    assert not spare_bytes()
 
 
 @pytest.mark.parametrize("module", [files, reloading], ids=["database", "text"])

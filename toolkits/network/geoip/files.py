@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from fastpath.errors import InputError
+from fastpath.state.pages import allocate, release_spares
 from pyops.reloading import Reloaded, last_write
 from toolkits.network.geoip.entries import Extractor
 from toolkits.network.geoip.fields import GeoField
-from toolkits.network.geoip.pages import allocate, release_spare
 from toolkits.network.geoip.tree import Database
 
 MARKER = b"\xab\xcd\xefMaxMind.com"
@@ -66,7 +66,7 @@ class DatabaseFile(Reloaded[Database]):
 
     def renew(self, fields: Sequence[GeoField], wait: bool) -> Iterator[str]:
         """Take up a new version if all its `fields` can be read."""
-        release_spare()  # Or a long run would keep the version before this one.
+        release_spares()  # Or a long run would keep the version before this one.
         return self.refresh(partial(self._surveyed, fields), wait)
 
     def _surveyed(self, fields: Sequence[GeoField]) -> Database:
