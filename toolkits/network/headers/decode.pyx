@@ -4,7 +4,7 @@ from libc.stdint cimport uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from fastpath.cursor cimport be16, be16_at, be32, be32_at, cursor, peek, skip, take, u8
-from fastpath.intrinsics cimport load32, rarely, swap16
+from fastpath.intrinsics cimport load16, load32, prefetch, rarely, store32, swap16
 from fastpath.kernel cimport NO_TIME
 from fastpath.text cimport map_ipv4
 from toolkits.network cimport frame as link, packet as pk
@@ -56,63 +56,72 @@ for port in (GTP_PORT, VXLAN_PORT, GENEVE_PORT, LINUX_VXLAN_PORT, JMIRROR_PORT):
     TUNNEL_PORTS[port % 32] = port
 
 
-cdef void decode_frames(Packet* restrict packets, const Frame* frames, size_t count, bint jmirror) noexcept nogil:
+cdef Faults decode_frames(Packet* restrict packets, const Frame* frames, size_t count, bint jmirror) noexcept nogil:
     cdef uint32_t has = pk.MAY_BE_JMIRROR * (jmirror != 0) | pk.HAS_FRAME
-    cdef size_t index
-    for index in range(count):
-        if not decode_plain(&packets[index], &frames[index], has):
-            decode_any(&packets[index], &frames[index], has)
+    cdef const Frame* end = frames + count
+    cdef Faults faults = Faults(0, 0)
+    while frames < end:
+        if frames + 8 < end:
+            prefetch(frames[8].data + 40)
+        if rarely(not decode_plain(packets, frames, has)):
+            decode_any(packets, frames, has, &faults)
+        packets, frames = packets + 1, frames + 1
+    return faults
 
 
-cdef inline void begin(Packet* p, const Frame* frame, uint32_t has) noexcept nogil:
+cdef inline void begin(Packet* p, const Frame* frame) noexcept nogil:
     p.frame = frame[0]
     # Only a part is zeroed as a run, since a longer one compiles to a string instruction that is slow to start.
     memset(&p.lacking, 0, <uint8_t*>&p.src_mac - <uint8_t*>&p.lacking)
     p.src_mac = p.ip = p.transport = p.fragment = p.payload = NULL
     p.payload_size = p.src_port = p.dst_port = 0
-    p.has = has | pk.HAS_TIME * (frame.time != NO_TIME)
 
 
 cdef inline bint decode_plain(Packet* p, const Frame* frame, uint32_t has) noexcept nogil:
     """A shortcut for whole, sound TCP or UDP in Ethernet and bare IP. It may read padding before it gives up."""
     cdef const uint8_t* ip = frame.data + 14
-    cdef const uint8_t* header
     cdef uint32_t start = load32(ip - 2)  # The EtherType, then the version and IPv4's header length.
-    cdef Py_ssize_t size, header_size = 8
-    cdef uint8_t protocol, version
-    cdef uint16_t flags = 0
-    if rarely(frame.origin.link_type != link.LINK_ETHERNET):
+    if rarely(frame.origin.link_type != link.LINK_ETHERNET or frame.captured < frame.length or frame.time == NO_TIME):
         return False
-    if start & 0xFFFFFF == 0x450008 and not be16_at(ip + 6) & 0x3FFF:
-        version, protocol, header, size = 4, ip[9], ip + 20, be16_at(ip + 2) - 20
+    begin(p, frame)
+    p.src_mac, p.ip = ip - 8, ip
+    has |= pk.HAS_TIME | pk.HAS_DST_MAC | pk.HAS_ETHER_TYPE | pk.HAS_IP | pk.HAS_PORTS
+    if start & 0xFFFFFF == 0x450008 and not load16(ip + 6) & swap16(0x3FFF):
+        p.ether_type, p.version = IPV4, 4
         map_ipv4(p.src, ip + 12)
         map_ipv4(p.dst, ip + 16)
-    elif start & 0xF0FFFF == 0x60DD86:
-        version, protocol, header, size = 6, ip[6], ip + 40, be16_at(ip + 4)
+        return plain_transport(p, ip[9], ip, 20, be16_at(ip + 2), has)
+    if start & 0xF0FFFF == 0x60DD86:
+        p.ether_type, p.version = IPV6, 6
         memcpy(p.src, ip + 8, 16)
         memcpy(p.dst, ip + 24, 16)
-    else:
+        return plain_transport(p, ip[6], ip, 40, 40 + be16_at(ip + 4), has)
+    return False
+
+
+cdef inline bint plain_transport(
+    Packet* p, uint8_t protocol, const uint8_t* ip, size_t offset, size_t total, uint32_t has
+) noexcept nogil:
+    cdef const uint8_t* header = ip + offset
+    cdef uint32_t ports = be32_at(header)
+    cdef size_t size = 8
+    if rarely(14 + total > p.frame.captured):
         return False
-    if rarely(header - frame.data + size > frame.captured):
-        return False
-    cdef uint16_t src_port = be16_at(header), dst_port = be16_at(header + 2)
     if protocol == pk.TCP and header[12] >= 0x50:
-        header_size, flags = 4 * (header[12] >> 4), be16_at(header + 12) & 0xFFF
+        size, p.tcp_flags = 4 * (header[12] >> 4), be16_at(header + 12) & 0xFFF
         has |= pk.HAS_TCP_FLAGS
-    elif rarely(protocol != pk.UDP or be16_at(header + 4) != size or is_tunnel_port(src_port, dst_port)):
+    elif rarely(protocol != pk.UDP or offset + be16_at(header + 4) != total or is_tunnel_port(ports >> 16, ports)):
         return False
-    if rarely(header_size > size):
-        return False
-    begin(p, frame, has | pk.HAS_DST_MAC | pk.HAS_ETHER_TYPE | pk.HAS_IP | pk.HAS_PORTS)
-    p.src_mac, p.ip, p.transport, p.payload = ip - 8, ip, header, header + header_size
-    p.ether_type, p.version, p.protocol, p.tcp_flags = swap16(start), version, protocol, flags
-    p.src_port, p.dst_port, p.payload_size = src_port, dst_port, size - header_size
-    return True
+    store32(&p.src_port, ports >> 16 | ports << 16)
+    p.has, p.protocol, p.transport = has, protocol, header
+    p.payload, p.payload_size = header + size, total - offset - size
+    return offset + size <= total
 
 
-cdef void decode_any(Packet* restrict p, const Frame* frame, uint32_t has) noexcept nogil:
+cdef void decode_any(Packet* restrict p, const Frame* frame, uint32_t has, Faults* faults) noexcept nogil:
     cdef Cursor c = cursor(frame.data, frame.captured)
-    begin(p, frame, has)
+    begin(p, frame)
+    p.has = has | pk.HAS_TIME * (frame.time != NO_TIME)
     p.lacking = max(frame.length, frame.captured) - frame.captured
     cdef int layer = ethernet(p, &c) if frame.origin.link_type == link.LINK_ETHERNET else other_link(p, &c)
     # The usual stack, in a straight line.
@@ -126,6 +135,8 @@ cdef void decode_any(Packet* restrict p, const Frame* frame, uint32_t has) noexc
         layer = transport(p, &c)
     if layer != DONE:
         walk(p, c, layer)
+    faults.cut += frame.captured < frame.length
+    faults.malformed += p.error > pk.CUT_BY_CAPTURE
 
 
 cdef void decode_reassembled(Packet* p, uint8_t protocol, Cursor whole) noexcept nogil:

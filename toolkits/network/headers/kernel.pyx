@@ -10,8 +10,8 @@ from fastpath.kernel cimport (
     put_bytes, put_u8, put_u16, put_u32, wanted,
 )
 from toolkits.network cimport packet as pk
-from toolkits.network.frame cimport Frame, frames, reads_frames
-from toolkits.network.headers.decode cimport decode_frames
+from toolkits.network.frame cimport frames, reads_frames
+from toolkits.network.headers.decode cimport Faults, decode_frames
 from toolkits.network.packet cimport Packet, emits_packets, packets
 
 cdef Table TABLE = Table()
@@ -59,20 +59,14 @@ cdef class Headers(Kernel):
         release(&self.decoded)
 
     cdef int process(self, Batch* batch) except -1 nogil:
-        cdef size_t row, first, last = 0, rows = batch.rows, cut = 0, malformed = 0
+        cdef size_t row, rows = batch.rows
         cdef Packet* decoded = <Packet*>(<size_t>space(&self.decoded, rows * sizeof(Packet) + 63) + 63 & ~<size_t>63)
-        cdef const Frame* source = frames(column(batch, FRAMES))
         cdef const Packet** out = packets(column(batch, PACKETS))
-        while last < rows:
-            first, last = last, min(rows, last + pk.CACHED_PACKETS)
-            decode_frames(decoded + first, source + first, last - first, self.jmirror)
-            for row in range(first, last):
-                cut += decoded[row].frame.captured < decoded[row].frame.length
-                malformed += decoded[row].error > pk.CUT_BY_CAPTURE
-                if out:
-                    out[row] = &decoded[row]
-        count(batch, CUT, cut)
-        count(batch, MALFORMED, malformed)
+        cdef Faults faults = decode_frames(decoded, frames(column(batch, FRAMES)), rows, self.jmirror)
+        count(batch, CUT, faults.cut)
+        count(batch, MALFORMED, faults.malformed)
+        for row in range(rows if out else 0):
+            out[row] = &decoded[row]
         if any_wanted(batch, IS_CUT.index, DATA.index):
             for row in range(rows):
                 put_frame(batch, row, &decoded[row])
