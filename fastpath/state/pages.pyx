@@ -131,7 +131,6 @@ cdef void release_table(void* table, size_t size) noexcept nogil:
 
 
 @cython.final
-@cython.internal
 cdef class Pages:
     cdef void* table
     cdef size_t size
