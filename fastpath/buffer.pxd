@@ -29,9 +29,10 @@ cdef inline uint8_t* space(Buffer* buffer, size_t size) except NULL nogil:
 
 cdef inline uint8_t* copy_padded(uint8_t* out, const uint8_t* at, size_t size) noexcept nogil:
     """Copy a short span between padded buffers, faster than memcpy. Returns the new end."""
-    cdef size_t done = 32
+    cdef size_t done = 48
     store_lanes(out, load_lanes(at))
     store_lanes(out + 16, load_lanes(at + 16))
+    store_lanes(out + 32, load_lanes(at + 32))
     while done < size:
         store_lanes(out + done, load_lanes(at + done))
         store_lanes(out + done + 16, load_lanes(at + done + 16))

@@ -41,7 +41,11 @@ static inline fp_lanes fp_equal(fp_lanes lanes, uint8_t byte) { return (fp_lanes
 
 /* Moved so that `low` is the least signed byte, since SSE2 cannot compare unsigned ones. */
 static inline fp_lanes fp_outside(fp_lanes lanes, uint8_t low, uint8_t high) {
-    return (fp_lanes)((fp_signed_lanes)(lanes + (uint8_t)(128 - low)) > (int8_t)(high - low - 128));
+    fp_signed_lanes greatest = (fp_signed_lanes){0} + (int8_t)(high - low - 128);
+#ifdef __SSE2__
+    __asm__("" : "+x"(greatest)); /* With a constant, GCC makes the opposite comparison and then negates it. */
+#endif
+    return (fp_lanes)((fp_signed_lanes)(lanes + (uint8_t)(128 - low)) > greatest);
 }
 
 static inline fp_lanes fp_lower_case(fp_lanes lanes) { return lanes | (~fp_outside(lanes, 'A', 'Z') & 0x20); }

@@ -71,9 +71,9 @@ cdef inline uint8_t* write_uint(uint8_t* out, uint64_t value) noexcept nogil:
     if rarely(value >= 100_000_000):
         return write_long_uint(out, value)
     cdef uint64_t digits = eight_digits(value)
-    cdef int zeros = trailing_zeros(digits | 1ULL << 56) >> 3
-    store64(out, (digits | 0x3030303030303030ULL) >> 8 * zeros)
-    return out + 8 - zeros
+    cdef size_t zero_bits = trailing_zeros(digits | 1ULL << 56) & 56
+    store64(out, (digits | 0x3030303030303030ULL) >> zero_bits)
+    return out + 8 - zero_bits // 8
 
 
 cdef inline uint8_t* write_int(uint8_t* out, int64_t value) noexcept nogil:
@@ -133,14 +133,13 @@ cdef inline uint8_t* write_address(uint8_t* out, const uint8_t* address) noexcep
 
 
 cdef inline uint8_t* write_name(uint8_t* out, const Name* name) noexcept nogil:
-    cdef size_t size = name.size
-    store_lanes(out, load_lanes(name))
-    if rarely(size > 16):
-        store_lanes(out + 16, load_lanes(<const uint8_t*>name + 16))
-    return out + size
+    memcpy(out, name, sizeof(Name))
+    return out + name.size
 
 
 cdef inline uint8_t* write_code(uint8_t* out, const Names* names, uint16_t code) noexcept nogil:
-    if rarely(code >= names.count or names.named[code].size == 0):
-        return write_uint(write_name(out, &names.unnamed), code)
-    return write_name(out, &names.named[code])
+    cdef size_t size = names.named[code].size if code < names.count else 0
+    if rarely(size - 1 >= 16):
+        return write_name(out, &names.named[code]) if size else write_uint(write_name(out, &names.unnamed), code)
+    store_lanes(out, load_lanes(&names.named[code]))
+    return out + size
