@@ -27,7 +27,8 @@ cdef class Program:
     cdef list owned
     cdef Clock clock
     cdef Buffer slots
-    cdef Buffer text, ends  # Where an inner program leaves its rows.
+    cdef Column laid_out  # What an inner program has written. Only its bytes are its own.
+    cdef Buffer ends, list_ends
 
     # Appends to `out`. `ends` (if given) gets a uint32 for where the text starts and then one for each row.
     cdef int write(

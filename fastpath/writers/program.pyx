@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t, uint16_t, uint32_t
 from libc.string cimport memchr, memcpy, memset
 
 from fastpath.buffer cimport PADDING, copy_padded, release, space
-from fastpath.column cimport LIST_KIND, STRUCT_KIND, get_int, get_uint, has_offsets, offsets, span
+from fastpath.column cimport LIST_KIND, STRUCT_KIND, TEXT_KIND, get_int, get_uint, has_offsets, offsets, span
 from fastpath.cursor cimport Cursor, cursor
 from fastpath.intrinsics cimport (
     Lanes, count_ones, lane_bits, load_lanes, outside, rarely, store32, store64, store_lanes, swap32,
@@ -36,7 +36,7 @@ cdef dict ACTIONS = {
 }
 
 cdef enum:
-    CHUNK = 64  # Rows whose slots fit the first-level cache.
+    CHUNK = 128  # Rows whose slots fit the first-level cache.
     MOST_SLOT_BYTES = 4 << 20
     WIDEST = 40  # A longer cell pushes the rest of its own line along, and no other.
     GAP = 2
@@ -88,65 +88,77 @@ cdef class Program:
 
     def __dealloc__(self):
         release(&self.slots)
-        release(&self.text)
+        release(&self.laid_out.bytes)
         release(&self.ends)
+        release(&self.list_ends)
 
     cdef int write(
         self, const Column* columns, const uint8_t* valid, size_t rows, Buffer* out, Buffer* ends
     ) except -1 nogil:
         cdef Chunk chunk
+        cdef Column column
         cdef size_t index, stride
         cdef uint32_t* row_ends = <uint32_t*>space(ends, 4 * (rows + 1)) if ends else NULL
         if row_ends:
             row_ends[0] = out.size
         for index in range(self.cell_count):
             if self.cells[index].inner:
-                write_inner(<Program>self.cells[index].inner, &columns[index])
+                write_inner(<Program>self.cells[index].inner, &columns[index], rows)
         chunk.first = 0
         while chunk.first < rows:
             stride = start_chunk(self, columns, &chunk, min(rows - chunk.first, <size_t>CHUNK))
             for index in range(self.cell_count):
+                column = rows_from(&self.cells[index], &columns[index], chunk.first)
                 if self.widths and index + 1 < self.cell_count:
-                    write_aligned(self, &self.cells[index], &columns[index], &chunk, &self.widths[index])
+                    write_aligned(self, &self.cells[index], &column, &chunk, &self.widths[index])
                 else:
-                    write_column(self, &self.cells[index], &columns[index], &chunk)
+                    write_column(self, &self.cells[index], &column, &chunk)
             close_up(self, &chunk, stride, valid, out, row_ends)
             chunk.first += chunk.count
         return 0
 
 
-cdef int write_inner(Program inner, const Column* column) except -1 nogil:
-    inner.text.size = 0
-    space(&inner.text, 0)
-    if column.kind == LIST_KIND:
-        column = column.children
-        if column.kind != STRUCT_KIND:
-            return inner.write(column, NULL, column.rows, &inner.text, &inner.ends)
-    return inner.write(column.children, column.valid, column.rows, &inner.text, &inner.ends)
+cdef int write_inner(Program inner, const Column* column, size_t rows) except -1 nogil:
+    """Turn a column of lists or structs into one of text, `inner.laid_out`."""
+    cdef Column* text = &inner.laid_out
+    cdef const Column* items = column if column.kind == STRUCT_KIND else <const Column*>column.children
+    text.bytes.size = 0
+    space(&text.bytes, 0)
+    if items.kind == STRUCT_KIND:
+        inner.write(items.children, items.valid, items.rows, &text.bytes, &inner.ends)
+    else:
+        inner.write(items, NULL, items.rows, &text.bytes, &inner.ends)
+    text.kind, text.width, text.valid, text.values = TEXT_KIND, 4, column.valid, inner.ends.data
+    if column.kind != LIST_KIND:
+        return 0
+    cdef const uint32_t* item_ends = offsets(text)
+    cdef const uint32_t* last_items = offsets(column)
+    cdef uint32_t* ends = <uint32_t*>space(&inner.list_ends, 4 * (rows + 1))
+    cdef size_t row
+    text.values = <uint8_t*>ends
+    for row in range(rows + 1):
+        ends[row] = item_ends[last_items[row]]
+    return 0
 
 
-cdef inline Cursor inner_text(Program inner, const Column* column, size_t row) noexcept nogil:
-    cdef const uint32_t* ends = <const uint32_t*>inner.ends.data
-    cdef size_t start = ends[offsets(column)[row] if column.kind == LIST_KIND else row]
-    cdef size_t end = ends[offsets(column)[row + 1] if column.kind == LIST_KIND else row + 1]
-    return cursor(inner.text.data + start, end - start - inner.separator_size * (end > start))
+cdef inline Column rows_from(const Cell* cell, const Column* column, size_t first) noexcept nogil:
+    """What the cell shows, with the row `first` as its row 0."""
+    cdef Column rest = (<Program>cell.inner).laid_out if cell.inner else column[0]
+    rest.valid += first
+    rest.values += first * rest.width
+    return rest
 
 
 cdef Py_ssize_t start_chunk(Program program, const Column* columns, Chunk* chunk, size_t count) except -1 nogil:
     """Give rows their slots, and return how far apart those are. Very long rows go fewer at a time."""
     cdef size_t index, row, stride = program.fixed_size + PADDING
-    cdef const Column* column
+    cdef Column column
     cdef uint32_t longest  # Or rather, the lengths' bits together, which is less than twice that.
     for index in range(program.cell_count):
-        column, longest = &columns[index], 0
-        if program.cells[index].inner:
-            for row in range(chunk.first, chunk.first + count):
-                longest |= inner_text(<Program>program.cells[index].inner, column, row).left
-            stride += longest
-        elif has_offsets(column):
-            for row in range(chunk.first, chunk.first + count):
-                longest |= offsets(column)[row + 1] - offsets(column)[row]
-            stride += <size_t>longest * MOST_EXPANSION
+        column, longest = rows_from(&program.cells[index], &columns[index], chunk.first), 0
+        for row in range(count if has_offsets(&column) else 0):
+            longest |= offsets(&column)[row + 1] - offsets(&column)[row]
+        stride += <size_t>longest * (1 if program.cells[index].inner else MOST_EXPANSION)
     stride = (stride + 127) // 128 * 128 + 64  # An odd number of lines, so that slots spread over the cache.
     chunk.owed = Word(0, 0)
     chunk.count = max(<size_t>1, min(count, MOST_SLOT_BYTES // stride))
@@ -229,12 +241,12 @@ cdef int write_column(Program program, const Cell* cell, const Column* column, C
 
 cdef int write_json_cells(Program program, const Cell* cell, const Column* column, Chunk* chunk) except -1 nogil:
     """All are copied as they are, and then the few that need escapes are written again."""
-    cdef const uint32_t* ends = offsets(column) + chunk.first
+    cdef const uint32_t* ends = offsets(column)
     cdef const uint8_t* text = column.bytes.data
     cdef const uint8_t* end = text + ends[chunk.count]
     cdef const uint8_t* odd = first_odd_in_json(text + ends[0], end)
     cdef size_t index = 0, size
-    if odd < end and memchr(column.valid + chunk.first, 0, chunk.count):
+    if odd < end and memchr(column.valid, 0, chunk.count):
         return write_cells(program, cell[0], JSON_TEXT, column[0], chunk)
     write_cells(program, cell[0], RAW, column[0], chunk)
     while odd < end:
@@ -260,29 +272,29 @@ cdef inline Lanes start_cells(const Cell* cell, Chunk* chunk) noexcept nogil:
 
 
 cdef inline int write_cells(Program program, Cell cell, Action action, Column column, Chunk* chunk) except -1 nogil:
-    cdef size_t index, row, first = chunk.first, count = chunk.count, before_size = chunk.owed.size + cell.before_size
+    cdef size_t row, count = chunk.count, before_size = chunk.owed.size + cell.before_size
     cdef Lanes before = start_cells(&cell, chunk)
     cdef Names names
     cdef uint8_t* out
     if action == CODE:  # Like the cell and the column, it is copied so that it can stay in registers.
         names = column.names[0]
         column.names = &names
-    if action != FINITE_FLOAT and not program.widths and not memchr(column.valid + first, 0, count):
-        for index in range(count):
-            out = chunk.at[index]
+    if action != FINITE_FLOAT and not program.widths and not memchr(column.valid, 0, count):
+        for row in range(count):
+            out = chunk.at[row]
             store_lanes(out, before)
-            chunk.at[index] = write_value(program, &cell, action, out + before_size, &column, first + index)
+            chunk.at[row] = write_value(program, &cell, action, out + before_size, &column, row)
         chunk.owed = cell.closing
         return 0
-    for index in range(count):
-        row, out = first + index, chunk.at[index]
+    for row in range(count):
+        out = chunk.at[row]
         store_lanes(out, before)
         out += before_size
         if column.valid[row] and (action != FINITE_FLOAT or isfinite((<const double*>column.values)[row])):
             out = write_word(write_value(program, &cell, action, out, &column, row), cell.closing)
         else:
             out = write_word(out - cell.opening_size, cell.null)
-        chunk.at[index] = out
+        chunk.at[row] = out
     chunk.owed = Word(0, 0)
     return 0
 
@@ -305,7 +317,8 @@ cdef inline uint8_t* write_value(
         store64(out, 0x65757274ULL if column.values[row] else 0x65736C6166ULL)  # "true", "false"
         return out + 5 - column.values[row]
     if action == NESTED:
-        text = inner_text(<Program>cell.inner, column, row)
+        text = span(column, row)
+        text.left -= min(text.left, (<Program>cell.inner).separator_size)
         if rarely(cell.closing.size == 0) and text.left == 0:  # With no brackets, it would not be seen.
             return write_word(out, cell.null)
         return <uint8_t*>memcpy(out, text.at, text.left) + text.left
