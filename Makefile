@@ -43,7 +43,7 @@ clean:
 # Only what has changed is compiled again.
 .venv/built: setup.py $(NATIVE) | .venv/installed
 	@[ -z "$$(find $^ -newer $@)" ] || $(BIN)/python setup.py -q build_ext --inplace
-	$(BIN)/python -m compileall -q fastpath pyops toolkits
+	$(BIN)/python -m compileall -q fastpath fastpath_command.py pyops toolkits
 	touch $@
 
 .venv/installed: pyproject.toml
