@@ -25,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 1 if the run failed and 2 for wrong usage."""
     atexit.register(gc.freeze)  # Collecting all that was imported would only slow the exit.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # pyarrow loads NumPy, whose threads would only spin.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Or each worker would fill a second heap.
     if sys.stdout is None:  # Closed by whoever started us. Read-only, so that rows sent there fail.
         sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
     try:
