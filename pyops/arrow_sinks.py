@@ -17,7 +17,7 @@ from fastpath.state.snapshot import Snapshot
 from pyops.secrets import redact
 from pyops.sinks import Sink
 
-EXPORT_ROWS = 32768  # Spreads pyarrow's cost for each batch, and still fits the last-level cache.
+EXPORT_ROWS = 32768
 REASON = Field("reason", TEXT, "Why the row was not written.")
 USED = Tally("used", "", "used")
 REFUSED = Tally("not_written", "rows that their destination did not take", "dropped")
@@ -27,16 +27,21 @@ UNDELIVERED = Tally("undelivered", "rows that did not reach their destination", 
 bytes(31 << 20)  # It takes no notice of 32 MiB or more.
 
 
+def _export_rows(fields: Sequence[Field]) -> int:
+    """A small batch is still in cache when it is used, but pyarrow takes time for each of its columns."""
+    return min(max(1024 * len(fields), EXPORT_ROWS // 4), EXPORT_ROWS)
+
+
 class BatchSink(ArrowSink):
     def __init__(
         self,
         fields: Sequence[Field],
         consume: Callable[[pa.RecordBatch], None],
         binary_addresses: bool,
-        rows: int = EXPORT_ROWS,
+        rows: int | None = None,
         markers: bool = False,
     ) -> None:
-        super().__init__(fields, rows, binary_addresses, markers)
+        super().__init__(fields, rows or _export_rows(fields), binary_addresses, markers)
         self.schema = to_arrow_schema(fields, binary_addresses)
         self._consume = consume
 
