@@ -18,7 +18,7 @@ from fastpath.build import ROOT
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(1800)]
 
-PACKAGES = ("fastpath/", "pyops/", "toolkits/")
+PACKAGES = ("fastpath/", "fastpath_command.py", "pyops/", "toolkits/")
 # Inlining, optimising and inline checks take most of a compiler's time.
 QUICKLY = "-O0 -g1 -UCYTHON_INLINE --param asan-instrumentation-with-call-threshold=0"
 SANITIZED = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize=null,pointer-overflow"
